@@ -1,0 +1,48 @@
+/* Paths, mapped files and durable writes. Every failure's message names the path. */
+#pragma once
+#include <jansson.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "base/status.h"
+
+/* One byte more than the kernel takes, so that a path cut short is refused and never names another file. */
+typedef struct {
+    char text[PATH_MAX + 1];
+} Path;
+
+PRINTF_LIKE(1) Path path_format(const char *format, ...);
+Path path_join(const char *folder, const char *name);
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+typedef struct {
+    const unsigned char *bytes;
+    size_t size;
+} Mapping;
+
+/* Maps a regular file read-only. Unmapping a zeroed Mapping does nothing. */
+Status file_map(const char *path, Mapping *mapping);
+void file_unmap(Mapping *mapping);
+
+/* For AUTO(): closes a stream that may be NULL. */
+void file_close_at(FILE **file);
+
+/* A file is written by file_create, any stdio calls, then file_finish, which reports the stream's first error,
+ * syncs it to disk, closes it and sets *file to NULL. */
+Status file_create(const char *path, FILE **file);
+Status file_finish(const char *path, FILE **file);
+Status file_write(const char *path, const void *bytes, size_t size);
+
+Status file_read_json(const char *path, json_t **json);
+Status file_write_json(const char *path, const json_t *json);
+
+/* Creates the folder and its missing parents. */
+Status folder_create(const char *path);
+/* Makes the folder's entries durable, as a rename needs. */
+Status folder_sync(const char *path);
+/* Removes a folder and all in it, following no link. */
+Status folder_remove(const char *path);
+/* The entries' names in byte order, without "." and "..", as an AUTO_STRINGS array. */
+Status folder_list(const char *path, char ***names);

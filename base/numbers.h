@@ -1,0 +1,16 @@
+/* Integer helpers for C and CUDA alike. */
+#pragma once
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define EVERYWHERE static inline __host__ __device__
+#else
+#define EVERYWHERE static inline __attribute__((always_inline))
+#endif
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+EVERYWHERE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+EVERYWHERE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+EVERYWHERE int64_t divide_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
+EVERYWHERE int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }

@@ -1,0 +1,42 @@
+/* A run folder's checkpoints: whole or absent, checksummed, and written by one process at a time. */
+#pragma once
+#include "base/files.h"
+#include "data/tokenizer.h"
+#include "model/params.h"
+
+enum { MOMENTS = 2 };
+
+/* All that a checkpoint holds. The vectors are flat, in host memory, and laid out by `params`. */
+typedef struct {
+    int64_t step;
+    const Config *config;
+    const Params *params;
+    const Tokenizer *tokenizer;
+    const float *weights, *moments[MOMENTS];
+    json_t *trainer; /* the trainer's own keys for trainer.json, which also gets "format", "step" and "checksums" */
+} Snapshot;
+
+typedef struct {
+    int64_t step; /* 0 where there is no checkpoint */
+    Path folder;
+    json_t *trainer; /* trainer.json, owned */
+} Checkpoint;
+
+/* Creates the folder and locks it until run_unlock or the process's end. Fails at once if another process has it. */
+Status run_lock(const char *run, int *lock);
+void run_unlock(int *lock);
+
+/* Finds the newest checkpoint whose checksums hold, with a notice naming each damaged file on the way. Fails if
+ * there are checkpoints and none is good, or if the newest has a later format. Changes nothing on disk. */
+Status run_find_checkpoint(const char *run, Checkpoint *checkpoint);
+void checkpoint_close(Checkpoint *checkpoint);
+
+/* Reads moment 0 or 1 of one parameter at a time: open, read each, close. Weights are read through source.h. */
+typedef struct SavedMoments SavedMoments;
+Status checkpoint_open_moments(const Checkpoint *checkpoint, SavedMoments **moments);
+Status checkpoint_read_moment(const SavedMoments *moments, int moment, const Param *param, float *values);
+void checkpoint_close_moments(SavedMoments **moments);
+
+/* Writes RUN/step-NNNNNNNN durably, points RUN/latest at it, and only then prunes to the newest `keep` (0 keeps all).
+ * May be called from any thread. */
+Status run_save(const char *run, const Snapshot *snapshot, int keep);

@@ -1,0 +1,20 @@
+/* Opens what a MODEL argument names: a run folder, a checkpoint, a Hugging Face folder, llm.c's .bin or a hub id. */
+#pragma once
+#include "data/tokenizer.h"
+#include "model/params.h"
+
+typedef struct Source Source;
+
+/* Checks that every parameter is there with its shape, and reads none. */
+Status source_open(const char *model, Source **source);
+void source_close(Source **source);
+
+const Config *source_config(const Source *source);
+/* The folder that has the model's own tokenizer, or NULL. */
+const char *source_tokenizer_folder(const Source *source);
+/* Reads one parameter as rows x cols floats, and keeps none of the file resident. Refuses values that are not finite.
+ */
+Status source_read(const Source *source, const Param *param, float *values);
+
+/* Opens what --tokenizer names: bytes, gpt2, a folder (a run's too) or a hub id. */
+Status source_open_tokenizer(const char *name, Tokenizer **tokenizer);

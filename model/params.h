@@ -1,0 +1,61 @@
+/* GPT-2's sizes and its parameter table, which drives initialisation, optimizers and checkpoints. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+enum { MAX_VOCAB = 65536, MAX_CONTEXT = 65536, MAX_LAYERS = 512, MAX_WIDTH = 8192 };
+
+typedef struct {
+    int vocab, context, layers, heads, width;
+    int inner; /* the MLP's width, 4 x width in GPT-2 */
+    float norm_epsilon;
+} Config;
+
+/* Refuses sizes that make no model or pass the limits above. */
+Status config_check(const Config *config);
+
+typedef enum {
+    ROLE_EMBEDDING,
+    ROLE_MATRIX,
+    ROLE_PROJECTION /* a matrix into the residual stream */,
+    ROLE_GAIN,
+    ROLE_BIAS
+} ParamRole;
+
+/* A slice of one flat vector. Weights, gradients and each optimizer moment are such vectors. */
+typedef struct {
+    char name[40]; /* Hugging Face's, without "transformer." */
+    ParamRole role;
+    int64_t rows, cols;  /* as in Hugging Face files: matrices are (in, out); gains and biases have one row */
+    int64_t padded_rows; /* rows in memory; those past `rows` stay zero */
+    int64_t offset;      /* in elements */
+} Param;
+
+/* The table's order: the embeddings, each block's parameters, the final norm. */
+enum { PARAM_TOKENS, PARAM_POSITIONS, PARAM_FIRST_BLOCK };
+/* Within a block, each is a weight followed by its bias. */
+enum {
+    BLOCK_NORM_1 = 0,
+    BLOCK_QKV = 2,
+    BLOCK_ATTENTION_OUT = 4,
+    BLOCK_NORM_2 = 6,
+    BLOCK_MLP_UP = 8,
+    BLOCK_MLP_DOWN = 10,
+    BLOCK_PARAMS = 12
+};
+
+typedef struct {
+    Param *list;      /* growable array */
+    int64_t elements; /* of the flat vector, padding included */
+    int64_t learned;  /* without padding: 124,439,808 for GPT-2 */
+} Params;
+
+Params params_open(const Config *config);
+void params_close(Params *params);
+
+static inline bool param_is_vector(const Param *param) { return param->role == ROLE_GAIN || param->role == ROLE_BIAS; }
+
+/* GPT-2's initial values for one parameter: rows x cols of them. */
+void param_initialise(const Param *param, const Config *config, uint64_t seed, float *values);

@@ -1,0 +1,52 @@
+/* What the tests share: cmocka, scratch folders, and running the product as a user does. */
+#pragma once
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/files.h"
+#include "base/memory.h"
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
+
+#define assert_ok(call)                                                                                                \
+    do {                                                                                                               \
+        if ((call) != OK) fail_msg("%s: %s", #call, status_message());                                                 \
+    } while (0)
+
+#define assert_contains(text, part)                                                                                    \
+    do {                                                                                                               \
+        if (!strstr(text, part)) fail_msg("no \"%s\" in: %s", part, text);                                             \
+    } while (0)
+
+#define assert_refused(call, message_part)                                                                             \
+    do {                                                                                                               \
+        assert_int_not_equal(call, OK);                                                                                \
+        assert_contains(status_message(), message_part);                                                               \
+    } while (0)
+
+/* A test that runs in an empty folder of its own, removed afterwards. */
+#define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_enter, scratch_leave)
+int scratch_enter(void **state);
+int scratch_leave(void **state);
+
+/* A path inside the checkout, such as "tests/fixtures/tiny". */
+Path repository_path(const char *relative);
+
+/* Runs a shell command, with the ingot under test first on PATH and $REPO naming the checkout. Returns its status. */
+PRINTF_LIKE(1) int shell(const char *format, ...);
+/* What the last command wrote to stdout and to stderr. */
+const char *shell_output(void);
+const char *shell_errors(void);
+
+#define assert_shell(expected_status, ...)                                                                             \
+    do {                                                                                                               \
+        int status_ = shell(__VA_ARGS__);                                                                              \
+        if (status_ != (expected_status)) fail_msg("status %d:\n%s%s", status_, shell_output(), shell_errors());       \
+    } while (0)
+
+/* A file's bytes and a NUL after them, allocated. */
+char *read_text(const char *path);
+void write_text(const char *path, const char *text);
