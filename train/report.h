@@ -2,4 +2,5 @@
 #pragma once
 #include "base/status.h"
 
+/* Takes linear time and bounded memory. Panels without data are left out, and a torn last line is passed over. */
 Status report_write(const char *run);

@@ -1,0 +1,16 @@
+/* Round numbers to mark an axis with. */
+#pragma once
+#include "base/text.h"
+#include "train/chart.h"
+
+enum { MAX_TICKS = 12 };
+
+typedef struct {
+    double values[MAX_TICKS]; /* ascending, at least two */
+    int count;
+} Ticks;
+
+/* Ticks whose first and last enclose the values from `low` to `high`, which may be equal. */
+Ticks ticks_choose(const ChartAxis *axis, double low, double high);
+
+Words ticks_label(double value); /* 0.25, 500, 20k, 1.5M */
