@@ -32,7 +32,7 @@ static const struct {
     {"hellaswag", "acc_norm", HELLASWAG, 1, "acc_norm", 100},
     {"padding", "overhead", OVERHEAD, 0, "positions", 1},
     {"padding", "attention_overhead", OVERHEAD, 1, "attention", 1},
-    {"padding", "ms", ROUND_TIME, 0, "measured", 1},
+    {"padding", "ms", ROUND_TIME, 0, "latest", 1},
     {"padding", "wall_share", WALL_SHARE, 0, "so far", 100},
 };
 
@@ -87,8 +87,8 @@ static Status read_metrics(Report *report, const char *path) {
 
 /* A legend's entry: the curve's name and its latest value. */
 static char *name_with_value(const char *name, double value) {
-    if (fabs(value) >= 1e3 && fabs(value) < 1e9) return memory_format("%s %s", name, text_count(llround(value)).text);
-    return memory_format("%s %.4g", name, value);
+    if (fabs(value) >= 1e3 && fabs(value) < 1e9) return memory_format("%s: %s", name, text_count(llround(value)).text);
+    return memory_format("%s: %.4g", name, value);
 }
 
 Status report_write(const char *run) {

@@ -24,6 +24,7 @@ static int round_index_above(double value) {
 
 static Ticks linear_ticks(const ChartAxis *axis, double low, double high) {
     if (axis->from_zero) low = fmin(low, 0), high = fmax(high, 0);
+    if (axis->whole) low = floor(low), high = ceil(high);
     double size = fmax(fabs(low), fabs(high));
     if (size < 1e-100)
         low = 0, high = 1;
