@@ -29,3 +29,6 @@ uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
 void tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, Token **tokens);
 /* Appends one id's bytes to a growable array; nothing for an id past the vocabulary. */
 void tokenizer_decode(const Tokenizer *tokenizer, Token token, char **bytes);
+
+/* How much of a text that is still arriving can be encoded now without changing the ids of the whole. May be 0. */
+size_t tokenizer_settled_size(const Tokenizer *tokenizer, const char *text, size_t size);
