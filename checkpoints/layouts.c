@@ -1,0 +1,121 @@
+#include "checkpoints/layouts.h"
+
+#include <fnmatch.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "checkpoints/config_json.h"
+
+#define HEAD_NAME "lm_head.weight"
+
+void layout_close(Layout *layout) {
+    params_close(&layout->params);
+    arrfree(layout->stored);
+    safetensors_close(&layout->tensors);
+    stored_close(&layout->file);
+}
+
+static Status open_weight_files(const char *folder, Safetensors *tensors) {
+    Path whole = path_join(folder, WEIGHTS_FILE), index = path_join(folder, WEIGHTS_INDEX_FILE);
+    if (path_exists(whole.text)) return safetensors_add_file(tensors, whole.text);
+    if (!path_exists(index.text))
+        return fail("%s has no " WEIGHTS_FILE "; transformers' save_pretrained makes one from other formats", folder);
+    AUTO_STRINGS char **shards = NULL;
+    TRY(safetensors_list_shards(index.text, &shards));
+    EACH (shard, shards) TRY(safetensors_add_file(tensors, path_join(folder, *shard).text));
+    return OK;
+}
+
+static const SafeTensor *find_param(const Layout *layout, const Param *param) {
+    const SafeTensor *tensor = safetensors_find(&layout->tensors, WEIGHTS_PREFIX, param->name);
+    if (!tensor) tensor = safetensors_find(&layout->tensors, "", param->name);
+    /* Of two tied tensors, some writers keep the head and drop the embedding. */
+    if (!tensor && param == &layout->params.list[PARAM_TOKENS])
+        tensor = safetensors_find(&layout->tensors, "", HEAD_NAME);
+    return tensor;
+}
+
+/* A tensor that is no parameter must be a mask or a copy of the embedding; else ours would be another model. */
+static Status check_spare_tensor(const Layout *layout, const SafeTensor *tensor) {
+    const char *path = tensor->file->path.text, *name = tensor->key;
+    if (!fnmatch("*.attn.bias", name, 0) || !fnmatch("*.attn.masked_bias", name, 0)) return OK;
+    if (strcmp(name, HEAD_NAME) != 0)
+        return fail("%s: %s is no part of the GPT-2 that " CONFIG_FILE " describes", path, name);
+    const Param *embedding = &layout->params.list[PARAM_TOKENS];
+    Stored head;
+    bool tied;
+    TRY(safetensors_locate(tensor, embedding, &head));
+    TRY(stored_compare(&head, &layout->stored[PARAM_TOKENS], embedding, &tied));
+    return tied ? OK
+                : fail("%s: %s differs from %s, and ingot implements only a tied head", path, name, embedding->name);
+}
+
+Status layout_open_hugging_face(const char *folder, Layout *layout) {
+    TRY(config_json_read(folder, &layout->config));
+    layout->params = params_open(&layout->config);
+    TRY(open_weight_files(folder, &layout->tensors));
+
+    const SafeTensor *tensors = layout->tensors.tensors;
+    AUTO_FREE bool *used = memory_zeroed(shlen(tensors), sizeof *used);
+    EACH (param, layout->params.list) {
+        const SafeTensor *tensor = find_param(layout, param);
+        if (!tensor) return fail("%s: the weights lack %s", folder, param->name);
+        used[tensor - tensors] = true;
+        TRY(safetensors_locate(tensor, param, arraddnptr(layout->stored, 1)));
+    }
+    for (int i = 0; i < shlen(tensors); i++)
+        if (!used[i]) TRY(check_spare_tensor(layout, &tensors[i]));
+    return OK;
+}
+
+enum { LLMC_HEADER_BYTES = 1024, LLMC_MAGIC = 20240326, LLMC_FP32 = 3, LLMC_BF16 = 5 };
+
+typedef struct {
+    int32_t magic, version, context, vocab, layers, heads, width, padded_vocab;
+} LlmcHeader;
+
+static Status read_llmc_header(const StoredFile *file, LlmcHeader *header, Config *config) {
+    const char *path = file->path.text;
+    if (file->size >= (int64_t)sizeof *header) TRY(stored_read_bytes(file, 0, sizeof *header, header));
+    if (header->magic != LLMC_MAGIC)
+        return fail("%s is not an llm.c model file; for a Hugging Face model, name its folder", path);
+    if (header->version != LLMC_FP32 && header->version != LLMC_BF16)
+        return fail("%s has version %d of llm.c's format; ingot reads 3 and 5", path, header->version);
+    *config = (Config){.vocab = header->vocab,
+                       .context = header->context,
+                       .layers = header->layers,
+                       .heads = header->heads,
+                       .width = header->width,
+                       .inner = (int)(4U * header->width),
+                       .norm_epsilon = 1e-5F};
+    if (config_check(config)) return fail_within("%s", path);
+    return header->padded_vocab >= header->vocab ? OK : fail("%s: the padded vocabulary is too small", path);
+}
+
+/* The parameter at a position in llm.c's order, which has all layers of one kind together. */
+static int llmc_param_at(int position, int layers) {
+    int within = position - PARAM_FIRST_BLOCK;
+    if (within < 0 || within >= layers * BLOCK_PARAMS) return position;
+    return PARAM_FIRST_BLOCK + within % layers * BLOCK_PARAMS + within / layers;
+}
+
+Status layout_open_llmc(const char *path, Layout *layout) {
+    LlmcHeader header = {0};
+    TRY(stored_open(path, &layout->file));
+    TRY(read_llmc_header(layout->file, &header, &layout->config));
+    layout->params = params_open(&layout->config);
+    arrsetlen(layout->stored, arrlenu(layout->params.list));
+
+    StoredType type = header.version == LLMC_FP32 ? STORED_F32 : STORED_BF16;
+    int64_t offset = LLMC_HEADER_BYTES;
+    for (int position = 0; position < arrlen(layout->stored); position++) {
+        int index = llmc_param_at(position, header.layers);
+        const Param *param = &layout->params.list[index];
+        bool transposed = param->role == ROLE_MATRIX || param->role == ROLE_PROJECTION;
+        layout->stored[index] = (Stored){layout->file, offset, type, transposed};
+        offset += (index == PARAM_TOKENS ? header.padded_vocab : param->rows) * param->cols * stored_type_bytes(type);
+    }
+    if (offset == layout->file->size) return OK;
+    return fail("%s has %s bytes, and its header implies %s", path, text_count(layout->file->size).text,
+                text_count(offset).text);
+}

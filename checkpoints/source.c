@@ -1,0 +1,79 @@
+#include "checkpoints/source.h"
+
+#include "base/memory.h"
+#include "checkpoints/config_json.h"
+#include "checkpoints/layouts.h"
+#include "checkpoints/steps.h"
+
+struct Source {
+    Path folder; /* empty for llm.c's file */
+    Layout layout;
+};
+
+/* From a folder that the user named to the one with the files, verified if it is a checkpoint of ours. */
+static Status resolve_folder(const char *named, Need need, Path *folder) {
+    *folder = path_format("%s", named);
+    if (path_exists(path_join(named, MANIFEST_FILE).text)) {
+        json_auto_t *manifest = NULL;
+        TRY(manifest_read(named, &manifest));
+        return manifest_verify(named, manifest, need);
+    }
+    if (need == NEED_TOKENIZER ? tokenizer_in_folder(named) : path_exists(path_join(named, CONFIG_FILE).text))
+        return OK;
+    AUTO(checkpoint_close) Checkpoint newest = {0};
+    TRY(steps_find_newest(named, need, &newest));
+    if (!newest.trainer)
+        return fail("%s has no %s and no checkpoint", named,
+                    need == NEED_TOKENIZER ? "tokenizer.json, no merges.txt" : CONFIG_FILE);
+    *folder = newest.folder;
+    return OK;
+}
+
+static Status resolve(const char *name, Need need, Path *folder) {
+    if (path_is_folder(name)) return resolve_folder(name, need, folder);
+    if (path_exists(name)) return fail("%s is a file; name the folder that holds it", name);
+    return fail_errno("cannot read %s", name);
+}
+
+static Status open_layout(const char *model, Source *source) {
+    if (path_exists(model) && !path_is_folder(model)) return layout_open_llmc(model, &source->layout);
+    TRY(resolve(model, NEED_WEIGHTS, &source->folder));
+    return layout_open_hugging_face(source->folder.text, &source->layout);
+}
+
+Status source_open(const char *model, Source **source) {
+    *source = memory_zeroed(1, sizeof **source);
+    Status status = open_layout(model, *source);
+    if (status != OK) source_close(source);
+    return status;
+}
+
+void source_close(Source **source) {
+    if (*source) layout_close(&(*source)->layout);
+    free(*source);
+    *source = NULL;
+}
+
+const Config *source_config(const Source *source) { return &source->layout.config; }
+
+const char *source_tokenizer_folder(const Source *source) {
+    return source->folder.text[0] && tokenizer_in_folder(source->folder.text) ? source->folder.text : NULL;
+}
+
+Status source_read(const Source *source, const Param *param, float *values) {
+    const Layout *layout = &source->layout;
+    EACH (own, layout->params.list)
+        if (!strcmp(own->name, param->name) && own->rows == param->rows && own->cols == param->cols)
+            return stored_read(&layout->stored[own - layout->params.list], own, values);
+    return fail("the model has no %s of the shape asked for", param->name);
+}
+
+Status source_open_tokenizer(const char *name, Tokenizer **tokenizer) {
+    if (!strcmp(name, "bytes")) {
+        *tokenizer = tokenizer_open_bytes();
+        return OK;
+    }
+    Path folder;
+    TRY(resolve(name, NEED_TOKENIZER, &folder));
+    return tokenizer_open_folder(folder.text, tokenizer);
+}

@@ -1,0 +1,42 @@
+/* Floats as files hold them: in three widths, at any alignment, in either order. */
+#pragma once
+#include "base/files.h"
+#include "model/params.h"
+
+/* Floats that stay in the CPU's cache between being read, checked and hashed. */
+enum { STORED_CHUNK = 1 << 16 };
+
+/* Read by position and never mapped: nothing stays resident, and a failing disk is an error and not a signal. */
+typedef struct {
+    Path path;
+    int descriptor;
+    int64_t size;
+} StoredFile;
+
+Status stored_open(const char *path, StoredFile **file);
+void stored_close(StoredFile **file);
+Status stored_read_bytes(const StoredFile *file, int64_t offset, size_t size, void *bytes);
+/* Shows a whole file to `visit` in pieces, as a hash needs. */
+Status stored_scan(const StoredFile *file, void (*visit)(void *context, const void *bytes, size_t size), void *context);
+
+/* Whether a name that came from a file or a server stays inside the folder it is joined to. */
+bool stored_is_plain_name(const char *name);
+
+typedef enum { STORED_F32, STORED_F16, STORED_BF16 } StoredType;
+
+static inline int stored_type_bytes(StoredType type) { return type == STORED_F32 ? 4 : 2; }
+
+/* Where one parameter's values lie. */
+typedef struct {
+    const StoredFile *file;
+    int64_t offset;
+    StoredType type;
+    bool transposed; /* the file has cols x rows */
+} Stored;
+
+/* Reads rows x cols floats, and refuses any that is not finite. */
+Status stored_read(const Stored *stored, const Param *param, float *values);
+/* Whether two untransposed places hold the same values. */
+Status stored_compare(const Stored *a, const Stored *b, const Param *param, bool *equal);
+
+bool stored_all_finite(const float *values, int64_t count);
