@@ -1,0 +1,225 @@
+/* cuBLASLt's product: D = epilogue(alpha op(A) op(B) + beta C), column-major. */
+#include <math.h>
+
+#include "tests/shim/cublaslt.h"
+
+enum { PLAIN = 1, WITH_WORKSPACE, SPLIT_K };
+enum { WORKSPACE_BYTES = 4096 };
+
+/* What an algorithm was promised when it was chosen. */
+typedef struct {
+    uint32_t kind, alignment[OPERANDS], bias_alignment, aux_alignment;
+} Algorithm;
+
+typedef struct {
+    Operation operation;
+    Layout layout[OPERANDS];
+    void *data[OPERANDS], *workspace;
+    float alpha, beta;
+    Algorithm algorithm;
+} Product;
+
+static bool is_fp8(cudaDataType_t type) { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
+static bool has_bias(const Product *product) { return product->operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT; }
+static bool has_aux(const Product *product) { return product->operation.epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS; }
+
+static cudaDataType_t bias_type(const Product *product) {
+    return is_fp8(product->layout[A].type) ? CUDA_R_16BF : product->layout[D].type;
+}
+
+/* The transpose of op(X), which turns the product into a row-major one: D' (n, m) = B' (n, k) A' (k, m). */
+static Matrix operand(const Product *product, int which) {
+    Layout layout = product->layout[which];
+    if (which <= B && product->operation.transpose[which] == CUBLAS_OP_T)
+        return (Matrix){product->data[which], layout.type, layout.rows, layout.columns, 1, layout.leading};
+    return (Matrix){product->data[which], layout.type, layout.columns, layout.rows, layout.leading, 1};
+}
+
+static Matrix batch_of(const Product *product, int which, int batch) {
+    return shim_moved(operand(product, which), batch * product->layout[which].batch_step);
+}
+
+static cublasStatus_t check_types(const Product *product) {
+    const Operation *operation = &product->operation;
+    const Layout *layout = product->layout;
+    cudaDataType_t a = layout[A].type, b = layout[B].type, d = layout[D].type;
+    bool inputs = is_fp8(a) ? is_fp8(b) && (a == CUDA_R_8F_E4M3 || b == CUDA_R_8F_E4M3)
+                            : a == b && (a == CUDA_R_16BF || (a == CUDA_R_32F && d == a));
+    SUPPORTED(inputs && layout[C].type == d && (d == CUDA_R_32F || d == CUDA_R_16BF), "types A %d, B %d, C %d, D %d", a,
+              b, layout[C].type, d);
+    if (!is_fp8(a)) {
+        VALID(!operation->scale[A] && !operation->scale[B] && !operation->fast_accumulate,
+              "scales and fast accumulation are for fp8");
+        return CUBLAS_STATUS_SUCCESS;
+    }
+    SUPPORTED(operation->transpose[A] == CUBLAS_OP_T && operation->transpose[B] == CUBLAS_OP_N,
+              "fp8 needs A transposed and B not");
+    SUPPORTED(layout[A].rows % 16 == 0 && layout[D].rows % 16 == 0, "fp8 needs k = %ld and m = %ld in multiples of 16",
+              layout[A].rows, layout[D].rows);
+    for (int i = A; i <= D; i++)
+        SUPPORTED((layout[i].leading | layout[i].batch_step) * shim_type_size(layout[i].type) % 16 == 0,
+                  "fp8 needs the strides of %c in multiples of 16 bytes", 'A' + i);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static cublasStatus_t check_epilogue(const Product *product) {
+    const Operation *operation = &product->operation;
+    const Layout *d = &product->layout[D];
+    if (!has_bias(product)) return CUBLAS_STATUS_SUCCESS;
+    SUPPORTED(operation->epilogue == CUBLASLT_EPILOGUE_BIAS || operation->epilogue == CUBLASLT_EPILOGUE_GELU_BIAS ||
+                  has_aux(product),
+              "epilogue %u is not modelled", operation->epilogue);
+    SUPPORTED(operation->bias_type == UNSET || operation->bias_type == (int)bias_type(product),
+              "the bias must have type %d, not %d", bias_type(product), operation->bias_type);
+    if (!has_aux(product)) return CUBLAS_STATUS_SUCCESS;
+    VALID(operation->aux_leading % 8 == 0 && operation->aux_leading >= d->rows,
+          "the aux leading dimension, %ld, must be a multiple of 8 and at least %ld", operation->aux_leading, d->rows);
+    SUPPORTED(d->batches == 1 && (operation->aux_type == UNSET || operation->aux_type == (int)d->type),
+              "aux is modelled only for one batch and in D's type");
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+/* Fills in and checks all that is known without the operands' addresses. */
+static cublasStatus_t describe(Product *product, cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                               const cublasLtMatrixLayout_t layouts[OPERANDS]) {
+    REQUIRE(handle, CUBLAS_STATUS_NOT_INITIALIZED, "no handle");
+    VALID(operation && layouts[A] && layouts[B] && layouts[C] && layouts[D], "a descriptor is missing");
+    product->operation = *(Operation *)operation;
+    for (int i = A; i <= D; i++) {
+        Layout layout = product->layout[i] = *(Layout *)layouts[i];
+        VALID(layout.batches > 0 && layout.batches == product->layout[A].batches && layout.batch_step >= 0,
+              "%c has %d batches, %ld apart", 'A' + i, layout.batches, layout.batch_step);
+        VALID(i > B || (unsigned)product->operation.transpose[i] <= CUBLAS_OP_T, "%c is neither N nor T", 'A' + i);
+    }
+    Matrix a = operand(product, A), b = operand(product, B), c = operand(product, C), d = operand(product, D);
+    VALID(a.rows == b.columns && a.columns == d.columns && b.rows == d.rows && c.rows == d.rows &&
+              c.columns == d.columns,
+          "op(A) %ld x %ld, op(B) %ld x %ld, C %ld x %ld and D %ld x %ld don't fit", a.columns, a.rows, b.columns,
+          b.rows, c.columns, c.rows, d.columns, d.rows);
+    VALID(product->layout[D].batches == 1 || product->layout[D].batch_step >= d.columns, "the batches of D overlap");
+    PASS(check_types(product));
+    return check_epilogue(product);
+}
+
+static uint32_t vector_alignment(const void *pointer) { return 1u << __builtin_ctzl((uintptr_t)pointer | 16); }
+static size_t workspace_bytes(uint32_t kind) { return kind == PLAIN ? 0 : WORKSPACE_BYTES; }
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t wishes, int wanted,
+                                              cublasLtMatmulHeuristicResult_t results[], int *count) {
+    const Preference *preference = (Preference *)wishes;
+    Product product = {0};
+    VALID(preference && wanted > 0 && results && count, "needs a preference and room for a result");
+    *count = 0;
+    PASS(describe(&product, handle, operation, (cublasLtMatrixLayout_t[]){a, b, c, d}));
+    Algorithm algorithm = {.bias_alignment = vector_alignment(product.operation.bias),
+                           .aux_alignment = vector_alignment(product.operation.aux)};
+    for (int i = A; i <= D; i++) {
+        uint32_t alignment = algorithm.alignment[i] = preference->alignment[i];
+        uint32_t least = is_fp8(product.layout[A].type) ? 16 : shim_type_size(product.layout[i].type);
+        SUPPORTED(alignment >= least && !(alignment & (alignment - 1)), "%c aligned to %u bytes", 'A' + i, alignment);
+    }
+    for (int i = 0; i < wanted; i++)
+        results[i] = (cublasLtMatmulHeuristicResult_t){.state = CUBLAS_STATUS_NOT_SUPPORTED};
+    for (algorithm.kind = PLAIN; algorithm.kind <= SPLIT_K && *count < wanted; algorithm.kind++) {
+        if (workspace_bytes(algorithm.kind) > preference->workspace_bytes) continue;
+        if (algorithm.kind == SPLIT_K && !(preference->reductions & CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)) continue;
+        results[*count] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = workspace_bytes(algorithm.kind)};
+        memcpy(&results[(*count)++].algo, &algorithm, sizeof algorithm);
+    }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static float gelu(float x) { return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x))); }
+
+static void apply_epilogue(const Product *product, float *sums) {
+    const Operation *operation = &product->operation;
+    Matrix d = operand(product, D);
+    float *bias = shim_load((Matrix){operation->bias, bias_type(product), 1, d.columns, 0, 1});
+    for (int64_t row = 0; row < d.rows; row++)
+        for (int64_t column = 0; column < d.columns; column++) sums[row * d.columns + column] += bias[column];
+    free(bias);
+    if (has_aux(product))
+        shim_store((Matrix){operation->aux, d.type, d.rows, d.columns, operation->aux_leading, 1}, sums);
+    if (operation->epilogue != CUBLASLT_EPILOGUE_BIAS)
+        for (int64_t i = 0; i < d.rows * d.columns; i++) sums[i] = gelu(sums[i]);
+}
+
+static cudaError_t run_product(const void *data) {
+    const Product *product = data;
+    Matrix d = operand(product, D);
+    int64_t depth = operand(product, A).rows, split = product->algorithm.kind == SPLIT_K ? depth / 2 : 0;
+    float alpha = product->alpha;
+    for (int i = A; i <= B; i++) alpha *= product->operation.scale[i] ? *product->operation.scale[i] : 1;
+    if (product->algorithm.kind != PLAIN) memset(product->workspace, POISON, WORKSPACE_BYTES);
+    for (int batch = 0; batch < product->layout[D].batches; batch++) {
+        float *a = shim_load(batch_of(product, A, batch)), *b = shim_load(batch_of(product, B, batch));
+        float *c = product->beta ? shim_load(batch_of(product, C, batch)) : NULL;
+        float *sums = shim_zeroed(d.rows * d.columns * sizeof *sums);
+        shim_multiply(sums, b, a, d.rows, d.columns, depth, split, depth);
+        shim_multiply(sums, b, a, d.rows, d.columns, depth, 0, split);
+        for (int64_t i = 0; i < d.rows * d.columns; i++) sums[i] = alpha * sums[i] + (c ? product->beta * c[i] : 0);
+        if (has_bias(product)) apply_epilogue(product, sums);
+        shim_store(batch_of(product, D, batch), sums);
+        free(a), free(b), free(c), free(sums);
+    }
+    return cudaSuccess;
+}
+
+static size_t extent(Layout layout) {
+    int64_t elements = (layout.batches - 1) * layout.batch_step + (layout.columns - 1) * layout.leading + layout.rows;
+    return elements * shim_type_size(layout.type);
+}
+
+static cublasStatus_t check_range(const char *name, const void *start, size_t bytes, uint32_t alignment) {
+    VALID(shim_on_device(start, bytes), "%s, %zu bytes at %p, is not inside a device allocation", name, bytes, start);
+    SUPPORTED((uintptr_t)start % alignment == 0, "%s at %p lacks the %u-byte alignment that the algorithm expects",
+              name, start, alignment);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static cublasStatus_t check_addresses(const Product *product) {
+    static const char *const names[] = {"A", "B", "C", "D"};
+    const Operation *operation = &product->operation;
+    const Algorithm *algorithm = &product->algorithm;
+    Layout d = product->layout[D], aux = d;
+    aux.leading = operation->aux_leading;
+    for (int i = A; i <= D; i++) {
+        if (i == C && !product->beta) continue;
+        const void *data = product->data[i];
+        Layout layout = product->layout[i];
+        PASS(check_range(names[i], data, extent(layout), algorithm->alignment[i]));
+        bool is_d = i >= C && data == product->data[D] && !memcmp(&layout, &d, sizeof d);
+        VALID(is_d || !shim_overlap(data, extent(layout), product->data[D], extent(d)), "%s overlaps D", names[i]);
+        VALID(!has_aux(product) || !shim_overlap(data, extent(layout), operation->aux, extent(aux)), "%s overlaps aux",
+              names[i]);
+        if (i <= B && operation->scale[i]) PASS(check_range("a scale", operation->scale[i], sizeof(float), 4));
+    }
+    if (has_bias(product))
+        PASS(check_range("the bias", operation->bias, d.rows * shim_type_size(bias_type(product)),
+                         algorithm->bias_alignment));
+    if (has_aux(product)) PASS(check_range("aux", operation->aux, extent(aux), algorithm->aux_alignment));
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void *alpha, const void *a,
+                              cublasLtMatrixLayout_t a_layout, const void *b, cublasLtMatrixLayout_t b_layout,
+                              const void *beta, const void *c, cublasLtMatrixLayout_t c_layout, void *d,
+                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm, void *workspace,
+                              size_t workspace_size, cudaStream_t stream) {
+    Product product = {.data = {(void *)a, (void *)b, (void *)c, d}, .workspace = workspace};
+    PASS(describe(&product, handle, operation, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout}));
+    VALID(alpha && beta && !shim_on_device(alpha, 1) && !shim_on_device(beta, 1), "alpha and beta belong on the host");
+    product.alpha = *(const float *)alpha, product.beta = *(const float *)beta;
+    SUPPORTED(algorithm, "a product with no algorithm is not modelled");
+    memcpy(&product.algorithm, algorithm, sizeof product.algorithm);
+    VALID(product.algorithm.kind >= PLAIN && product.algorithm.kind <= SPLIT_K,
+          "the heuristics gave no such algorithm");
+    VALID(workspace_size >= workspace_bytes(product.algorithm.kind), "the workspace is too small for the algorithm");
+    if (workspace_size) PASS(check_range("the workspace", workspace, workspace_size, DEFAULT_ALIGNMENT));
+    PASS(check_addresses(&product));
+    return shim_enqueue(stream, run_product, &product, sizeof product) ? CUBLAS_STATUS_EXECUTION_FAILED
+                                                                       : CUBLAS_STATUS_SUCCESS;
+}
