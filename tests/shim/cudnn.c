@@ -6,17 +6,17 @@
 
 /* Which attributes a kind of descriptor takes. An operation lists its tensors first, in the order of its ports. */
 typedef struct {
+    const char *text;
     cudnnBackendDescriptorType_t owner;
     cudnnBackendAttributeName_t name;
-    const char *text;
     cudnnBackendAttributeType_t type;
-    int64_t least, most;               /* elements; least is 0 for an optional attribute */
     cudnnBackendDescriptorType_t link; /* the kind that a descriptor-valued attribute takes */
+    int64_t least, most;               /* elements; least is 0 for an optional attribute */
 } Rule;
 
 #define KIND(name) CUDNN_BACKEND_##name##_DESCRIPTOR
 #define RULE(owner, name, type, least, most, link)                                                                     \
-    { KIND(owner), CUDNN_ATTR_##name, #name, CUDNN_TYPE_##type, least, most, KIND(link) }
+    { #name, KIND(owner), CUDNN_ATTR_##name, CUDNN_TYPE_##type, KIND(link), least, most }
 #define VALUE(owner, name, type, least, most) RULE(owner, owner##_##name, type, least, most, TENSOR)
 #define LINK(owner, name, least, link) RULE(owner, owner##_##name, BACKEND_DESCRIPTOR, least, 1, link)
 

@@ -41,6 +41,9 @@ uint3 threadIdx, blockIdx;
 dim3 blockDim, gridDim;
 __thread uint4 (*shim_dynamic_shared)[];
 
+/* g++ calls this initialiser without checking that it exists when a template declares `dynamic_shared` in its body. */
+void _ZTH19shim_dynamic_shared(void) {}
+
 static Fiber fibers[MAX_THREADS], host;
 static _Alignas(16) char stacks[MAX_THREADS][STACK_BYTES];
 static struct {

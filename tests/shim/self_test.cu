@@ -64,7 +64,13 @@ static void the_order_of_blocks_alternates(void **) {
 }
 
 static __global__ void store(float *out, int index, float value) { out[index] = value; }
-static __global__ void store_shared(int index) { ((float *)dynamic_shared)[index] = 1; }
+
+template <typename T>
+static __global__ void store_shared(int index) {
+    extern __shared__ uint4 dynamic_shared[];
+    ((T *)dynamic_shared)[index] = 1;
+}
+
 static __global__ void load_shared(float *out) {
     out[blockIdx.x] = ((float *)dynamic_shared)[0], dynamic_shared[0] = {};
 }
@@ -82,7 +88,7 @@ static void an_overrun_is_caught(void **) {
 }
 
 static void a_shared_overrun_is_caught(void **) {
-    OK(launch(store_shared, 1, 1, 16, 4));
+    OK(launch(store_shared<float>, 1, 1, 16, 4));
     assert_int_equal(cudaStreamSynchronize(stream), cudaErrorIllegalAddress);
 }
 
@@ -114,13 +120,13 @@ static void a_divergent_barrier_is_caught(void **) {
 
 static void launches_have_limits(void **) {
     float on_host;
-    assert_int_equal(launch(store_shared, 0, 1, 16, 0), cudaErrorInvalidConfiguration);
-    assert_int_equal(launch(store_shared, dim3(1, 65536), 1, 16, 0), cudaErrorInvalidConfiguration);
-    assert_int_equal(launch(store_shared, 1, dim3(33, 32), 16, 0), cudaErrorInvalidConfiguration);
+    assert_int_equal(launch(store_shared<float>, 0, 1, 16, 0), cudaErrorInvalidConfiguration);
+    assert_int_equal(launch(store_shared<float>, dim3(1, 65536), 1, 16, 0), cudaErrorInvalidConfiguration);
+    assert_int_equal(launch(store_shared<float>, 1, dim3(33, 32), 16, 0), cudaErrorInvalidConfiguration);
     assert_int_equal(launch(store, 1, 1, 0, &on_host, 0, 1), cudaErrorInvalidValue);
-    assert_int_equal(launch(store_shared, 1, 1, 49153, 0), cudaErrorInvalidValue);
-    OK(cudaFuncSetAttribute((const void *)store_shared, cudaFuncAttributeMaxDynamicSharedMemorySize, 100000));
-    OK(launch(store_shared, 1, 1024, 100000, 24999));
+    assert_int_equal(launch(store_shared<float>, 1, 1, 49153, 0), cudaErrorInvalidValue);
+    OK(cudaFuncSetAttribute((const void *)store_shared<float>, cudaFuncAttributeMaxDynamicSharedMemorySize, 100000));
+    OK(launch(store_shared<float>, 1, 1024, 100000, 24999));
     OK(cudaStreamSynchronize(stream));
 }
 
