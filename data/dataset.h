@@ -1,6 +1,7 @@
 /* The tokens that a list of DATA arguments names. Shards are mapped; text is tokenized once. */
 #pragma once
 #include "base/files.h"
+#include "data/shard.h"
 #include "data/tokenizer.h"
 
 typedef struct Dataset Dataset;
@@ -26,3 +27,5 @@ int64_t dataset_tokens(const Dataset *dataset);
 const char *dataset_name(const Dataset *dataset);
 /* Changes when the tokens do, and not when the files move. Checkpoints store it. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
+/* A growable array. Text files that follow one another make one shard. */
+const Shard *dataset_shards(const Dataset *dataset);

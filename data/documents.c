@@ -1,0 +1,176 @@
+/* One thread reads the next batch of passages while the others tokenize the current one. */
+#include "data/documents.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/progress.h"
+#include "base/text.h"
+
+enum { BATCH_BYTES = 8 << 20, BATCH_JOBS = 4096, MOST_FIELDS_SHOWN = 8 };
+
+typedef struct {
+    const Documents *documents;
+    Passage passage;
+    Token *tokens; /* growable */
+    char *error;   /* kept here so that the first in the files is reported, whichever thread met it */
+} Job;
+
+typedef struct {
+    const Documents *documents;
+    Reader *reader; /* of file `index`, or NULL between files */
+    int64_t index;
+    int64_t finished_bytes, total_bytes; /* of the files as stored; the total is 0 where a pipe hides it */
+    int64_t tokens;
+} Cursor;
+
+static void cursor_close(Cursor *cursor) {
+    reader_close(&cursor->reader);
+    progress_clear();
+}
+
+static void batch_close(Job **batch) {
+    EACH (job, *batch) {
+        passage_close(&job->passage);
+        arrfree(job->tokens);
+        free(job->error);
+    }
+    arrfree(*batch);
+}
+
+static int64_t stored_bytes(const Documents *documents) {
+    int64_t total = 0;
+    for (int64_t i = 0; i < documents->file_count; i++) {
+        struct stat about;
+        const char *path = documents->files[i];
+        if ((strcmp(path, "-") != 0 ? stat(path, &about) : fstat(STDIN_FILENO, &about)) || !S_ISREG(about.st_mode))
+            return 0;
+        total += about.st_size;
+    }
+    return total;
+}
+
+/* Leaves the passage empty after the last file. */
+static Status next_passage(Cursor *cursor, Passage *passage) {
+    const Documents *documents = cursor->documents;
+    for (; cursor->index < documents->file_count; cursor->index++) {
+        if (!cursor->reader)
+            TRY(reader_open(documents->files[cursor->index], documents->mode, documents->tokenizer, &cursor->reader));
+        TRY(reader_next(cursor->reader, passage));
+        if (passage->text) break;
+        cursor->finished_bytes += reader_offset(cursor->reader);
+        reader_close(&cursor->reader);
+    }
+    return OK;
+}
+
+static Job *read_batch(Cursor *cursor) {
+    Job *batch = NULL;
+    for (int64_t bytes = 0; bytes < BATCH_BYTES && arrlen(batch) < BATCH_JOBS;) {
+        Job job = {.documents = cursor->documents};
+        if (next_passage(cursor, &job.passage)) {
+            job.error = memory_format("%s", status_message());
+            reader_close(&cursor->reader);
+            cursor->index = cursor->documents->file_count;
+        }
+        if (!job.passage.text && !job.error) break;
+        bytes += arrlen(job.passage.text);
+        arrput(batch, job);
+    }
+    return batch;
+}
+
+static Status refuse_record(json_t *record, const char *field) {
+    const json_t *found = json_object_get(record, field);
+    if (found) return fail("the field \"%s\" is %s", field, json_is_null(found) ? "null" : "not a string");
+    json_auto_t *fields = json_array();
+    const char *key;
+    json_t *value;
+    json_object_foreach (record, key, value)
+        if (json_is_string(value) && json_array_size(fields) < MOST_FIELDS_SHOWN)
+            json_array_append_new(fields, json_string(key));
+    AUTO_FREE char *list = json_dumps(fields, 0);
+    return fail("no field \"%s\"; the text fields here are %.400s, and --field picks one", field, list);
+}
+
+static Status encode_record(void *context, json_t *record) {
+    Job *job = context;
+    const Tokenizer *tokenizer = job->documents->tokenizer;
+    const json_t *text = json_object_get(record, job->documents->field);
+    if (!json_is_string(text)) return refuse_record(record, job->documents->field);
+    arrput(job->tokens, tokenizer_end_of_text(tokenizer));
+    tokenizer_encode(tokenizer, json_string_value(text), json_string_length(text), &job->tokens);
+    return OK;
+}
+
+static Status encode_passage(Job *job) {
+    const Passage *passage = &job->passage;
+    const Tokenizer *tokenizer = job->documents->tokenizer;
+    if (job->documents->mode != READ_EXACT) {
+        TRY(passage_check(passage));
+        if (passage->is_jsonl) return passage_visit_records(passage, encode_record, job);
+        if (passage->is_first) arrput(job->tokens, tokenizer_end_of_text(tokenizer));
+    }
+    tokenizer_encode(tokenizer, passage->text, arrlen(passage->text), &job->tokens);
+    return OK;
+}
+
+static Status deliver_batch(Cursor *cursor, const Job *batch, TokenSink *sink, void *context) {
+    EACH (job, batch) {
+        if (job->error) return fail("%s", job->error);
+        if (job->tokens) TRY(sink(context, job->tokens, arrlen(job->tokens)));
+        cursor->tokens += arrlen(job->tokens);
+    }
+    if (cursor->documents->quiet) return OK;
+    int64_t done = cursor->finished_bytes + (cursor->reader ? reader_offset(cursor->reader) : 0);
+    AUTO_FREE char *label = memory_format("tokenizing: %s tokens", text_count(cursor->tokens).text);
+    progress_show(cursor->total_bytes ? (double)done / (double)cursor->total_bytes : -1, label);
+    return OK;
+}
+
+Status documents_encode(const Documents *documents, TokenSink *sink, void *context) {
+    AUTO(cursor_close) Cursor cursor = {.documents = documents, .total_bytes = stored_bytes(documents)};
+    json_object_seed(0); /* Jansson asks for this before threads make objects */
+    AUTO(batch_close) Job *next = read_batch(&cursor);
+    while (next) {
+        AUTO(batch_close) Job *batch = next;
+#pragma omp parallel if (arrlen(batch) > 1)
+        {
+#pragma omp single nowait
+            next = read_batch(&cursor);
+#pragma omp for schedule(dynamic)
+            for (int64_t i = 0; i < arrlen(batch); i++)
+                if (!batch[i].error && encode_passage(&batch[i]))
+                    batch[i].error = memory_format("%s", status_message());
+        }
+        TRY(deliver_batch(&cursor, batch, sink, context));
+    }
+    return OK;
+}
+
+Status spool_open(const char *folder, Spool *spool) {
+    Path path = path_join(folder, ".ingot-tokens-XXXXXX");
+    int descriptor = mkstemp(path.text);
+    if (descriptor < 0) return fail_errno("cannot create a temporary file in %s", folder);
+    unlink(path.text);
+    *spool = (Spool){.file = fdopen(descriptor, "w+"), .folder = folder};
+    return spool->file ? OK : fail_errno("cannot open a temporary file in %s", folder);
+}
+
+void spool_close(Spool *spool) { file_close_at(&spool->file); }
+
+static Status write_tokens(void *context, const Token *tokens, size_t count) {
+    Spool *spool = context;
+    if (fwrite(tokens, sizeof *tokens, count, spool->file) != count || fflush(spool->file))
+        return fail_errno("cannot write the tokens to a temporary file in %s", spool->folder);
+    spool->tokens += (int64_t)count;
+    for (size_t i = 0; i < count; i++) spool->documents += tokens[i] == spool->end_of_text;
+    return OK;
+}
+
+Status spool_append(Spool *spool, const Documents *documents) {
+    spool->end_of_text = tokenizer_end_of_text(documents->tokenizer);
+    return documents_encode(documents, write_tokens, spool);
+}

@@ -1,0 +1,132 @@
+#include "data/hellaswag.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "data/inputs.h"
+#include "data/reader.h"
+#include "data/signature.h"
+
+typedef struct {
+    const Tokenizer *tokenizer;
+    int vocab;
+    HellaswagItem *items; /* growable */
+} Collection;
+
+static void collection_close(Collection *collection) { hellaswag_close(&collection->items); }
+
+static HellaswagItem *add_item(Collection *collection) {
+    arrput(collection->items, (HellaswagItem){0});
+    return &arrlast(collection->items);
+}
+
+static Status check_item(const HellaswagItem *item, int vocab) {
+    if (item->label < 0 || item->label >= HELLASWAG_ENDINGS)
+        return fail("the label must be 0, 1, 2 or 3 (HellaSwag's test split has none; use the validation split)");
+    for (int i = 0; i <= HELLASWAG_ENDINGS; i++) {
+        const Token *tokens = i ? item->endings[i - 1] : item->context;
+        if (arrlen(tokens) == 0) return fail("%s is empty", i ? "an ending" : "the context");
+        EACH (token, tokens)
+            if (*token >= vocab) return fail("id %d is outside the vocabulary of %d", *token, vocab);
+    }
+    return OK;
+}
+
+/* The original file has numbers, and the hub's copy has strings. Anything else gives a label out of range. */
+static int parse_label(const json_t *label) {
+    if (json_string_length(label) == 1) return json_string_value(label)[0] - '0';
+    for (int i = 0; i < HELLASWAG_ENDINGS; i++)
+        if (json_is_number(label) && json_number_value(label) == i) return i;
+    return -1;
+}
+
+static Status add_record(void *context, json_t *record) {
+    Collection *collection = context;
+    const json_t *start = json_object_get(record, "ctx"), *endings = json_object_get(record, "endings");
+    if (!json_is_string(start)) return fail("a HellaSwag item needs the string \"ctx\"");
+    HellaswagItem *item = add_item(collection);
+    item->label = parse_label(json_object_get(record, "label"));
+    tokenizer_encode(collection->tokenizer, json_string_value(start), json_string_length(start), &item->context);
+    for (int i = 0; i < HELLASWAG_ENDINGS; i++) {
+        const json_t *ending = json_array_get(endings, i);
+        if (!json_is_string(ending) || json_array_size(endings) != HELLASWAG_ENDINGS)
+            return fail("a HellaSwag item needs \"endings\", a list of 4 strings");
+        size_t size = json_string_length(ending);
+        AUTO_FREE char *spaced = memory_zeroed(size + 1, 1);
+        spaced[0] = ' ';
+        memcpy(spaced + 1, json_string_value(ending), size);
+        tokenizer_encode(collection->tokenizer, spaced, size + 1, &item->endings[i]);
+    }
+    return check_item(item, collection->vocab);
+}
+
+static Status read_jsonl(const char *path, Collection *collection) {
+    AUTO(reader_close) Reader *reader = NULL;
+    TRY(reader_open(path, READ_JSONL, collection->tokenizer, &reader));
+    for (;;) {
+        AUTO(passage_close) Passage passage = {0};
+        TRY(reader_next(reader, &passage));
+        if (!passage.text) return OK;
+        TRY(passage_check(&passage));
+        TRY(passage_visit_records(&passage, add_record, collection));
+    }
+}
+
+/* Copies the next 16-bit values of the file, and moves past them. */
+static Status take(Mapping *rest, void *values, size_t count) {
+    size_t size = count * sizeof(Token);
+    if (rest->size < size) return fail("the file is cut short");
+    if (size) memcpy(values, rest->bytes, size);
+    *rest = (Mapping){rest->bytes + size, rest->size - size};
+    return OK;
+}
+
+/* An item is a head, then the context and each ending as a length and that many ids. */
+static Status take_item(Mapping *rest, Collection *collection) {
+    struct {
+        uint16_t marker, bytes, index, label, endings;
+    } head;
+    size_t before = rest->size;
+    TRY(take(rest, &head, sizeof head / sizeof(Token)));
+    if (head.marker != UINT16_MAX || head.endings != HELLASWAG_ENDINGS) return fail("its head is damaged");
+    HellaswagItem *item = add_item(collection);
+    item->label = head.label;
+    for (int i = 0; i <= HELLASWAG_ENDINGS; i++) {
+        Token **tokens = i ? &item->endings[i - 1] : &item->context, length;
+        TRY(take(rest, &length, 1));
+        TRY(take(rest, arraddnptr(*tokens, length), length));
+    }
+    if (before - rest->size != head.bytes) return fail("its parts do not add up to its size");
+    return check_item(item, collection->vocab);
+}
+
+static Status read_llmc(const char *path, Collection *collection) {
+    AUTO(file_unmap) Mapping file = {0};
+    TRY(file_map(path, &file));
+    if (file.size < LLMC_HEADER_BYTES || signature_word(file.bytes, file.size, 0) != LLMC_HELLASWAG ||
+        signature_word(file.bytes, file.size, 1) != 1)
+        return fail("%s does not start with the header of llm.c's HellaSwag file, version 1", path);
+    if (strcmp(tokenizer_name(collection->tokenizer), "gpt2") != 0)
+        notice("%s holds ids, normally GPT-2's; with another tokenizer, give HellaSwag as JSONL", path);
+    Mapping rest = {file.bytes + LLMC_HEADER_BYTES, file.size - LLMC_HEADER_BYTES};
+    int count = signature_word(file.bytes, file.size, 2);
+    for (int i = 0; i < count; i++)
+        if (take_item(&rest, collection)) return fail_within("%s, item %d of %d", path, i + 1, count);
+    return rest.size ? fail("%s has more than the %d items that its header promises", path, count) : OK;
+}
+
+Status hellaswag_open(const char *path, const Tokenizer *tokenizer, int vocab, HellaswagItem **items) {
+    AUTO(collection_close) Collection collection = {tokenizer, vocab, NULL};
+    TRY(input_kind(path) == INPUT_SHARD ? read_llmc(path, &collection) : read_jsonl(path, &collection));
+    if (!collection.items) return fail("%s has no HellaSwag items", path);
+    *items = collection.items;
+    collection.items = NULL;
+    return OK;
+}
+
+void hellaswag_close(HellaswagItem **items) {
+    EACH (item, *items) {
+        arrfree(item->context);
+        for (int i = 0; i < HELLASWAG_ENDINGS; i++) arrfree(item->endings[i]);
+    }
+    arrfree(*items);
+}

@@ -1,0 +1,94 @@
+/* Window w of a shard is its tokens w * seq to (w + 1) * seq inclusive. Windows are numbered across the shards. */
+#include "data/loader.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/text.h"
+
+enum { FEISTEL_ROUNDS = 8, FEWEST_HALF_BITS = 3 };
+
+struct Loader {
+    const Shard *shards; /* growable, the dataset's */
+    int64_t *firsts;     /* growable: each shard's first window */
+    int64_t windows, dropped;
+    int seq;
+    RowOrder order;
+    uint64_t stream;
+};
+
+/* A permutation of 0 to count - 1 for each key. A Feistel network permutes the numbers of an even number of bits;
+ * applying it until the result is in range keeps it one to one. Stored runs depend on every detail. */
+static int64_t permute(uint64_t key, int64_t count, int64_t index) {
+    int half = FEWEST_HALF_BITS;
+    while ((count - 1) >> 2 * half) half++;
+    uint64_t mask = (UINT64_C(1) << half) - 1, value = index;
+    do {
+        for (int round = 0; round < FEISTEL_ROUNDS; round++) {
+            uint64_t left = value >> half, right = value & mask;
+            value = right << half | ((left ^ random_bits(random_bits(key, round), right)) & mask);
+        }
+    } while (value >= (uint64_t)count);
+    return (int64_t)value;
+}
+
+Status loader_open(const Dataset *dataset, int seq, RowOrder order, uint64_t seed, Loader **opened) {
+    AUTO(loader_close) Loader *loader = memory_zeroed(1, sizeof *loader);
+    *loader = (Loader){
+        .shards = dataset_shards(dataset), .seq = seq, .order = order, .stream = random_bits(seed, RANDOM_ORDER)};
+    int64_t longest = 0;
+    EACH (shard, loader->shards) {
+        int64_t targets = larger(shard->count - 1, 0);
+        int64_t windows = order == ROWS_WITH_TAILS ? divide_up(targets, seq) : targets / seq;
+        arrput(loader->firsts, loader->windows);
+        loader->windows += windows;
+        loader->dropped += windows ? larger(targets - windows * seq, 0) : shard->count;
+        longest = larger(longest, shard->count);
+    }
+    if (loader->windows == 0)
+        return fail("%s: %s token%s present%s, and one row needs %s", dataset_name(dataset), text_count(longest).text,
+                    longest == 1 ? "" : "s", arrlen(loader->shards) > 1 ? " in the longest shard" : "",
+                    text_count(order == ROWS_WITH_TAILS ? 2 : (int64_t)seq + 1).text);
+    *opened = loader;
+    loader = NULL;
+    return OK;
+}
+
+void loader_close(Loader **loader) {
+    if (*loader) arrfree((*loader)->firsts);
+    free(*loader);
+    *loader = NULL;
+}
+
+int64_t loader_epoch_rows(const Loader *loader) { return loader->windows; }
+int64_t loader_dropped_tokens(const Loader *loader) { return loader->dropped; }
+
+/* The last shard that starts at or before the window, which passes over shards that have none. */
+static int64_t find_shard(const Loader *loader, int64_t window) {
+    int64_t low = 0, high = arrlen(loader->firsts);
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        if (loader->firsts[middle] <= window)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+Status loader_read(const Loader *loader, int64_t row, int32_t *inputs, int32_t *targets) {
+    int64_t epoch = row / loader->windows, window = row % loader->windows;
+    if (loader->order == ROWS_SHUFFLED) window = permute(random_bits(loader->stream, epoch), loader->windows, window);
+    int64_t index = find_shard(loader, window);
+    const Shard *shard = &loader->shards[index];
+    int64_t start = (window - loader->firsts[index]) * loader->seq;
+    int64_t count = smaller(shard->count - 1 - start, loader->seq);
+
+    TRY(shard_read(shard, start, count, inputs));
+    TRY(shard_read(shard, start + 1, count, targets));
+    shard_release(shard, start, count + 1);
+    for (int64_t i = count; i < loader->seq; i++) {
+        inputs[i] = 0;
+        targets[i] = NO_TARGET;
+    }
+    return OK;
+}

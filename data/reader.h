@@ -1,0 +1,35 @@
+/* Cuts a text or JSONL file into passages that can each be checked, parsed and tokenized alone. */
+#pragma once
+#include <jansson.h>
+
+#include "data/tokenizer.h"
+
+typedef enum {
+    READ_DOCUMENTS, /* text or JSONL, as the name or else the content shows; a BOM goes, and line ends become \n */
+    READ_JSONL,     /* the same, whatever the name */
+    READ_EXACT      /* any bytes as they are */
+} ReadMode;
+
+typedef struct {
+    char *name;   /* the file's, for messages */
+    char *text;   /* growable */
+    int64_t line; /* of its first byte, from 1 */
+    bool is_jsonl, is_first;
+} Passage;
+
+typedef struct Reader Reader;
+
+/* `path` may be - for standard input. Close the reader after a failure too. */
+Status reader_open(const char *path, ReadMode mode, const Tokenizer *tokenizer, Reader **reader);
+void reader_close(Reader **reader);
+
+/* Fills a zeroed passage with whole lines of JSONL or whole words of text. At the file's end its text is empty. */
+Status reader_next(Reader *reader, Passage *passage);
+/* How much of the file itself has been read; negative for a pipe. */
+int64_t reader_offset(const Reader *reader);
+
+void passage_close(Passage *passage);
+/* Refuses what is not UTF-8 text. */
+Status passage_check(const Passage *passage);
+/* Calls `visit` on each line's object, passing over blank lines. A failure's message gains the file and line. */
+Status passage_visit_records(const Passage *passage, Status (*visit)(void *context, json_t *record), void *context);
