@@ -105,13 +105,14 @@ static Status read_llmc(const char *path, Collection *collection) {
     if (file.size < LLMC_HEADER_BYTES || signature_word(file.bytes, file.size, 0) != LLMC_HELLASWAG ||
         signature_word(file.bytes, file.size, 1) != 1)
         return fail("%s does not start with the header of llm.c's HellaSwag file, version 1", path);
-    if (strcmp(tokenizer_name(collection->tokenizer), "gpt2") != 0)
-        notice("%s holds ids, normally GPT-2's; with another tokenizer, give HellaSwag as JSONL", path);
     Mapping rest = {file.bytes + LLMC_HEADER_BYTES, file.size - LLMC_HEADER_BYTES};
     int count = signature_word(file.bytes, file.size, 2);
     for (int i = 0; i < count; i++)
         if (take_item(&rest, collection)) return fail_within("%s, item %d of %d", path, i + 1, count);
-    return rest.size ? fail("%s has more than the %d items that its header promises", path, count) : OK;
+    if (rest.size) return fail("%s has more than the %d items that its header promises", path, count);
+    if (strcmp(tokenizer_name(collection->tokenizer), "gpt2") != 0)
+        notice("%s holds ids, normally GPT-2's; with another tokenizer, give HellaSwag as JSONL", path);
+    return OK;
 }
 
 Status hellaswag_open(const char *path, const Tokenizer *tokenizer, int vocab, HellaswagItem **items) {

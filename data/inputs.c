@@ -16,6 +16,7 @@ static bool matches(const char *path, const char *pattern) {
 InputKind input_kind(const char *path) {
     const char *name = basename(path);
     if (matches(name, "*.@(bin|npy)")) return INPUT_SHARD;
+    if (matches(name, "@(train|val)_+([0-9]).bin.partial")) return INPUT_UNFINISHED;
     if (matches(name, "*.@(jsonl|ndjson|json)?(" COMPRESSED ")")) return INPUT_JSONL;
     return matches(name, "*.@(txt|text|md)?(" COMPRESSED ")") ? INPUT_TEXT : INPUT_OTHER;
 }
@@ -69,7 +70,8 @@ static bool is_tokenizer_file(const char *path) {
 static bool is_data(const char *path, bool with_shards) {
     InputKind kind = input_kind(path);
     if (kind == INPUT_SHARD) return with_shards;
-    return kind != INPUT_OTHER && !matches(basename(path), "@(readme.*|*.json)") && !is_tokenizer_file(path);
+    return (kind == INPUT_TEXT || kind == INPUT_JSONL) && !matches(basename(path), "@(readme.*|*.json)") &&
+           !is_tokenizer_file(path);
 }
 
 static Status add_folder(Inputs *inputs, const char *folder, Split split, bool with_shards) {
@@ -78,7 +80,7 @@ static Status add_folder(Inputs *inputs, const char *folder, Split split, bool w
     size_t inside = strlen(folder);
     bool only_shards = false, marked[MARKS] = {false}; /* text beside train and val shards is their source */
     EACH (path, paths) {
-        if (with_shards && matches(*path, "*_+([0-9]).bin.partial"))
+        if (with_shards && input_kind(*path) == INPUT_UNFINISHED)
             return fail("%s is left from an `ingot prepare` that did not finish; run it again", *path);
         only_shards |= with_shards && input_kind(*path) == INPUT_SHARD && mark_of(*path + inside) != MARK_NONE;
     }

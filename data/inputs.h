@@ -6,7 +6,8 @@ typedef enum {
     INPUT_OTHER, /* skipped in a folder; when named, its content tells text from JSONL */
     INPUT_TEXT,
     INPUT_JSONL,
-    INPUT_SHARD
+    INPUT_SHARD,
+    INPUT_UNFINISHED /* a shard that `ingot prepare` has yet to rename */
 } InputKind;
 
 /* By the extension, in any case, and under .gz or .zst. */

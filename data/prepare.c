@@ -1,0 +1,141 @@
+/* The split needs the number of tokens, so all of them are spooled first. Shards are then cut from the spool's end,
+ * which shrinks as they grow. */
+#include "data/prepare.h"
+
+#include <dirent.h>
+#include <math.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/progress.h"
+#include "base/text.h"
+#include "data/documents.h"
+#include "data/inputs.h"
+
+/* The folder being written. Closing it before `finished` takes back all that was done. */
+typedef struct {
+    const char *folder;
+    DIR *lock;
+    char **written; /* growable: paths, which are temporary for shards not yet renamed */
+    bool created, finished;
+} Output;
+
+static void output_close(Output *output) {
+    if (!output->finished) {
+        EACH (path, output->written) unlink(*path);
+        if (output->created) rmdir(output->folder);
+    }
+    memory_free_strings_at(&output->written);
+    if (output->lock) closedir(output->lock);
+    progress_clear();
+}
+
+/* Refuses a folder that holds shards, then clears away those of an attempt that was killed. */
+static Status make_room(const char *folder) {
+    AUTO_STRINGS char **names = NULL;
+    TRY(folder_list(folder, &names));
+    EACH (name, names)
+        if (input_kind(*name) == INPUT_SHARD)
+            return fail("%s already holds %s; choose another --out, or remove the shards", folder, *name);
+    EACH (name, names)
+        if (input_kind(*name) == INPUT_UNFINISHED) unlink(path_join(folder, *name).text);
+    return OK;
+}
+
+static Status output_open(const char *folder, Output *output) {
+    bool is_new = !path_exists(folder);
+    TRY(folder_create(folder));
+    output->folder = folder;
+    output->lock = opendir(folder);
+    if (!output->lock) return fail_errno("cannot open %s", folder);
+    if (flock(dirfd(output->lock), LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK) /* some file systems have no locks */
+        return fail("another process is writing to %s", folder);
+    output->created = is_new;
+    return make_room(folder);
+}
+
+static Status record_tokenizer(Output *output, const Tokenizer *tokenizer) {
+    const char *folder = output->folder;
+    Path config = path_join(folder, "tokenizer_config.json");
+    if (tokenizer_in_folder(folder) || path_exists(config.text)) {
+        AUTO(tokenizer_close) Tokenizer *present = NULL;
+        if (tokenizer_open_folder(folder, &present) ||
+            tokenizer_fingerprint(present) != tokenizer_fingerprint(tokenizer))
+            return fail("%s already holds the files of another tokenizer; choose another --out", folder);
+        return OK;
+    }
+    arrput(output->written, memory_format("%s", config.text));
+    arrput(output->written, memory_format("%s", path_join(folder, "tokenizer.json").text));
+    return tokenizer_save(tokenizer, folder);
+}
+
+static Status spool_inputs(const Preparation *preparation, const Inputs *inputs, Spool *spool, Prepared *prepared) {
+    Documents documents = {inputs->files,      arrlen(inputs->files),  READ_DOCUMENTS,
+                           preparation->field, preparation->tokenizer, false};
+    TRY(spool_append(spool, &documents));
+    int64_t train = spool->tokens;
+    if (inputs->val) {
+        documents.files = inputs->val;
+        documents.file_count = arrlen(inputs->val);
+        TRY(spool_append(spool, &documents));
+        AUTO_FREE char *name = inputs_name(inputs->val, arrlen(inputs->val));
+        notice("validation is %s, so no fraction is held out", name);
+    } else if (preparation->val_fraction > 0) {
+        train -= larger(llround(preparation->val_fraction * (double)train), 2); /* an input and a target */
+    }
+    *prepared = (Prepared){spool->documents, train, spool->tokens - train, 0};
+    if (train > 0) return OK;
+    AUTO_FREE char *name = inputs_name(inputs->files, arrlen(inputs->files));
+    return fail("%s: %s tokens leave none to train on", name, text_count(spool->tokens).text);
+}
+
+/* Moves the spool's last `count` tokens into shards under temporary names. */
+static Status cut_shards(Output *output, Spool *spool, const char *split, int64_t count, int64_t shard_tokens) {
+    int64_t base = spool->tokens - count;
+    for (int64_t index = divide_up(count, shard_tokens) - 1; index >= 0; index--) {
+        int64_t start = base + index * shard_tokens;
+        Path path = path_join(output->folder, path_format("%s_%06lld.bin.partial", split, (long long)index).text);
+        progress_show(1 - (double)(spool->tokens - base) / (double)count, "writing shards");
+        arrput(output->written, memory_format("%s", path.text));
+        off_t offset = start * (off_t)sizeof(Token);
+        if (fseeko(spool->file, offset, SEEK_SET)) return fail_errno("cannot read back the tokens for %s", path.text);
+        TRY(shard_write(path.text, spool->file, spool->tokens - start));
+        if (ftruncate(fileno(spool->file), offset)) return fail_errno("cannot free space in %s", output->folder);
+        spool->tokens = start;
+    }
+    return OK;
+}
+
+static Status name_shards(Output *output, Prepared *prepared) {
+    EACH (path, output->written) {
+        if (input_kind(*path) != INPUT_UNFINISHED) continue;
+        Path partial = path_format("%s", *path);
+        char *suffix = strrchr(*path, '.');
+        if (rename(partial.text, path_format("%.*s", (int)(suffix - *path), *path).text))
+            return fail_errno("cannot rename %s", partial.text);
+        *suffix = '\0';
+        prepared->shards++;
+    }
+    return folder_sync(output->folder);
+}
+
+Status prepare_shards(const Preparation *preparation, Prepared *prepared) {
+    if (!(preparation->val_fraction >= 0 && preparation->val_fraction < 1))
+        return fail_usage("--val-fraction must be at least 0 and below 1");
+    AUTO(inputs_close) Inputs inputs = {0};
+    TRY(inputs_find(preparation->arguments, SPLIT_TRAIN, false, &inputs));
+    AUTO(output_close) Output output = {0};
+    TRY(output_open(preparation->folder, &output));
+    TRY(record_tokenizer(&output, preparation->tokenizer));
+    inputs_notice_skipped(&inputs);
+
+    AUTO(spool_close) Spool spool = {0};
+    TRY(spool_open(output.folder, &spool));
+    TRY(spool_inputs(preparation, &inputs, &spool, prepared));
+    TRY(cut_shards(&output, &spool, "val", prepared->val_tokens, preparation->shard_tokens));
+    TRY(cut_shards(&output, &spool, "train", prepared->train_tokens, preparation->shard_tokens));
+    TRY(name_shards(&output, prepared));
+    output.finished = true;
+    return OK;
+}

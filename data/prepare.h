@@ -1,0 +1,20 @@
+/* Turns documents into a folder of llm.c shards, with the tokenizer that made them. */
+#pragma once
+#include "data/tokenizer.h"
+
+enum { PREPARE_SHARD_TOKENS = 100000000 };
+
+typedef struct {
+    char *const *arguments; /* growable: files, globs, folders, or - */
+    const char *folder, *field;
+    const Tokenizer *tokenizer;
+    double val_fraction; /* of the tokens, taken from the end, unless a folder has validation files of its own */
+    int64_t shard_tokens;
+} Preparation;
+
+typedef struct {
+    int64_t documents, train_tokens, val_tokens, shards;
+} Prepared;
+
+/* Overwrites nothing. Shards take their names only when all of them are on disk. */
+Status prepare_shards(const Preparation *preparation, Prepared *prepared);
