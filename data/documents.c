@@ -8,8 +8,9 @@
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/text.h"
+#include "data/record.h"
 
-enum { BATCH_BYTES = 8 << 20, BATCH_JOBS = 4096, MOST_FIELDS_SHOWN = 8 };
+enum { BATCH_BYTES = 8 << 20, BATCH_JOBS = 4096 };
 
 typedef struct {
     const Documents *documents;
@@ -82,26 +83,12 @@ static Job *read_batch(Cursor *cursor) {
     return batch;
 }
 
-static Status refuse_record(json_t *record, const char *field) {
-    const json_t *found = json_object_get(record, field);
-    if (found) return fail("the field \"%s\" is %s", field, json_is_null(found) ? "null" : "not a string");
-    json_auto_t *fields = json_array();
-    const char *key;
-    json_t *value;
-    json_object_foreach (record, key, value)
-        if (json_is_string(value) && json_array_size(fields) < MOST_FIELDS_SHOWN)
-            json_array_append_new(fields, json_string(key));
-    AUTO_FREE char *list = json_dumps(fields, 0);
-    return fail("no field \"%s\"; the text fields here are %.400s, and --field picks one", field, list);
-}
-
-static Status encode_record(void *context, json_t *record) {
+static Status encode_record(void *context, const char *line, size_t size) {
     Job *job = context;
-    const Tokenizer *tokenizer = job->documents->tokenizer;
-    const json_t *text = json_object_get(record, job->documents->field);
-    if (!json_is_string(text)) return refuse_record(record, job->documents->field);
-    arrput(job->tokens, tokenizer_end_of_text(tokenizer));
-    tokenizer_encode(tokenizer, json_string_value(text), json_string_length(text), &job->tokens);
+    AUTO_ARRAY char *text = NULL;
+    TRY(record_text(line, size, job->documents->field, &text));
+    arrput(job->tokens, tokenizer_end_of_text(job->documents->tokenizer));
+    tokenizer_encode(job->documents->tokenizer, text, arrlen(text), &job->tokens);
     return OK;
 }
 
@@ -110,7 +97,7 @@ static Status encode_passage(Job *job) {
     const Tokenizer *tokenizer = job->documents->tokenizer;
     if (job->documents->mode != READ_EXACT) {
         TRY(passage_check(passage));
-        if (passage->is_jsonl) return passage_visit_records(passage, encode_record, job);
+        if (passage->is_jsonl) return passage_visit_lines(passage, encode_record, job);
         if (passage->is_first) arrput(job->tokens, tokenizer_end_of_text(tokenizer));
     }
     tokenizer_encode(tokenizer, passage->text, arrlen(passage->text), &job->tokens);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "data/inputs.h"
 #include "data/reader.h"
+#include "data/record.h"
 #include "data/signature.h"
 
 typedef struct {
@@ -39,8 +40,10 @@ static int parse_label(const json_t *label) {
     return -1;
 }
 
-static Status add_record(void *context, json_t *record) {
+static Status add_record(void *context, const char *line, size_t line_size) {
     Collection *collection = context;
+    json_auto_t *record = NULL;
+    TRY(record_parse(line, line_size, &record));
     const json_t *start = json_object_get(record, "ctx"), *endings = json_object_get(record, "endings");
     if (!json_is_string(start)) return fail("a HellaSwag item needs the string \"ctx\"");
     HellaswagItem *item = add_item(collection);
@@ -67,7 +70,7 @@ static Status read_jsonl(const char *path, Collection *collection) {
         TRY(reader_next(reader, &passage));
         if (!passage.text) return OK;
         TRY(passage_check(&passage));
-        TRY(passage_visit_records(&passage, add_record, collection));
+        TRY(passage_visit_lines(&passage, add_record, collection));
     }
 }
 

@@ -141,20 +141,12 @@ Status passage_check(const Passage *passage) {
                 (unsigned char)*invalid);
 }
 
-static Status visit_line(const char *text, size_t size, Status (*visit)(void *, json_t *), void *context) {
-    json_error_t error;
-    json_auto_t *record = json_loadb(text, size, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
-    if (!record) return fail("not valid JSONL (one whole object a line): %s", error.text);
-    return json_is_object(record) ? visit(context, record) : fail("not a JSON object; JSONL has one object a line");
-}
-
-Status passage_visit_records(const Passage *passage, Status (*visit)(void *context, json_t *record), void *context) {
+Status passage_visit_lines(const Passage *passage, LineVisitor *visit, void *context) {
     const char *at = passage->text, *end = at + arrlen(passage->text);
     for (long long line = passage->line; at < end; line++) {
         const char *newline = memchr(at, '\n', end - at), *stop = newline ? newline : end;
         at = skip_blanks(at + bom_size(at, stop - at), stop); /* files joined by cat keep their marks */
-        if (at < stop && visit_line(at, stop - at, visit, context))
-            return fail_within("%s, line %lld", passage->name, line);
+        if (at < stop && visit(context, at, stop - at)) return fail_within("%s, line %lld", passage->name, line);
         at = newline ? newline + 1 : end;
     }
     return OK;

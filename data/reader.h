@@ -1,7 +1,5 @@
 /* Cuts a text or JSONL file into passages that can each be checked, parsed and tokenized alone. */
 #pragma once
-#include <jansson.h>
-
 #include "data/tokenizer.h"
 
 typedef enum {
@@ -31,5 +29,7 @@ int64_t reader_offset(const Reader *reader);
 void passage_close(Passage *passage);
 /* Refuses what is not UTF-8 text. */
 Status passage_check(const Passage *passage);
-/* Calls `visit` on each line's object, passing over blank lines. A failure's message gains the file and line. */
-Status passage_visit_records(const Passage *passage, Status (*visit)(void *context, json_t *record), void *context);
+
+typedef Status LineVisitor(void *context, const char *line, size_t size);
+/* Calls `visit` on each line that is not blank. A failure's message gains the file and the line. */
+Status passage_visit_lines(const Passage *passage, LineVisitor *visit, void *context);

@@ -1,5 +1,6 @@
 #include "data/words.h"
 
+#include <string.h>
 #include <unictype.h>
 #include <unistr.h>
 
@@ -56,6 +57,16 @@ static int contraction_size(const uint8_t *at, const uint8_t *end) {
     return (first == 'l' && second == 'l') || ((first == 'v' || first == 'r') && second == 'e') ? 3 : 0;
 }
 
+/* How many of the next 8 bytes are ASCII letters before one that is not. It has no branch to mispredict. */
+static int count_letters(const uint8_t *at) {
+    const uint64_t ones = UINT64_MAX / 255, tops = 0x80 * ones;
+    uint64_t bytes;
+    memcpy(&bytes, at, sizeof bytes);
+    uint64_t lower = (bytes & ~tops) | ' ' * ones; /* each sum below sets a byte's top bit from a threshold up */
+    uint64_t others = (~(lower + (0x80 - 'a') * ones) | (lower + (0x80 - 'z' - 1) * ones) | bytes) & tops;
+    return others ? __builtin_ctzll(others) / 8 : 8;
+}
+
 const uint8_t *word_end(const uint8_t *start, const uint8_t *end) {
     int contraction = *start == '\'' ? contraction_size(start, end) : 0;
     if (contraction) return start + contraction;
@@ -63,6 +74,7 @@ const uint8_t *word_end(const uint8_t *start, const uint8_t *end) {
     const uint8_t *last = start + (*start == ' ' && start + 1 < end); /* a leading space joins whatever follows */
     Character first = character_at(last, end);
     const uint8_t *at = last + first.size;
+    if (first.kind == LETTER && end - at >= 8) at += count_letters(at);
     for (Character next; at < end && (next = character_at(at, end)).kind == first.kind; at += next.size) last = at;
     /* A run of white space leaves its last character to the next word. */
     return first.kind == SPACE && at < end && last > start ? last : at;

@@ -59,6 +59,26 @@ static void each_document_follows_one_separator(void **state) {
     assert_reads("{b,c,b}.txt", "^{\"text\": 1}\n\nstill one\n^{\"text\": 1}\n\nstill one\n");
 }
 
+static void the_field_is_found_in_any_record(void **state) {
+    (void)state;
+    const char *const cases[][2] = {
+        {"{'text':'\\\"\\\\\\/\\b\\f\\n\\t\\u00E9\\ud83d\\ude00\\\\'}", "^\"\\/\b\f\n\té😀\\"},
+        {"{'text':'\\ud83d \\ude00\\ud83d\\u0041'}", "^\uFFFD \uFFFD\uFFFDA"},
+        {"{'a':{'text':'no'},'b':['text','no'],'c':'text','d':'no','text'\t: 'yes','e':{'text':'no'}}", "^yes"},
+        {"{'text':'no','text':'text','texts':'no'}", "^text"},
+        {"{'t\\u0065xt':'yes'}", "^yes"},
+        {"{'a':NaN,'text':'NaN {','b':[-Infinity]}", "^NaN {"},
+        {"{'text':''}", "^"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_FREE char *line = memory_format("%s", cases[i][0]);
+        for (char *quote; (quote = strchr(line, '\''));) *quote = '"';
+        write_text("a.jsonl", line);
+        assert_reads("a.jsonl", cases[i][1]);
+    }
+    write_text("a.jsonl", "{\"text\": \"C:\\users\"}");
+    assert_unreadable("a.jsonl", "line 1: not valid JSONL: a string has the bad escape \\users");
+}
+
 static void files_as_people_save_them_read_clean(void **state) {
     (void)state;
     write_text("Café notes [1].TXT", "\uFEFFone\r\n\r\ntwo\rthree");
@@ -237,6 +257,7 @@ static void validation_is_the_end_of_text_and_never_of_shards(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(each_document_follows_one_separator),
+        scratch_test(the_field_is_found_in_any_record),
         scratch_test(files_as_people_save_them_read_clean),
         scratch_test(bad_text_is_refused_with_file_line_and_cause),
         scratch_test(a_large_text_gives_the_ids_of_the_whole_on_any_threads),

@@ -72,7 +72,7 @@ static void any_bytes_come_back_and_cutting_changes_no_id(void **state) {
     for (int seed = 0; seed < 500; seed++) {
         AUTO_ARRAY char *text = data_random_text(seed, 80);
         size_t size = arrlen(text);
-        for (int i = 0; i < seed % 8; i++) text[random_bits(~seed, i) % size] = (char)random_bits(seed, i);
+        for (int i = 0; i < seed % 8; i++) text[random_bits(~seed, i) % 80] = (char)random_bits(seed, i);
         AUTO_ARRAY Token *whole = encode(small, text, size);
         AUTO_ARRAY char *back = NULL;
         EACH (token, whole) tokenizer_decode(small, *token, &back);
@@ -191,7 +191,7 @@ static void ids_as_text_are_exact_to_the_byte(void **state) {
     assert_shell(0, "echo 239 187 191 13 10 0 255 | cmp - ids");
 
     AUTO_ARRAY char *text = data_random_text(1, 300000);
-    memcpy(text, "\x1F\x8B\x08\0\r\n", 6); /* not even gzip is undone */
+    memcpy(text, "\x1F\x8B\x08\r\n", 6); /* not even gzip is undone */
     assert_ok(file_write("text", text, arrlen(text)));
     assert_ok(convert(ids_encode, small, "text", "ids"));
     assert_ok(convert(ids_decode, small, "ids", "back"));
