@@ -4,23 +4,48 @@
 #include "base/files.h"
 #include "base/memory.h"
 
-static json_t *describe_tokenizer(const Vocabulary *vocabulary) {
-    const VocabularyEntry *entries = vocabulary->entries;
-    json_t *ids = json_object(), *added = json_array(), *merges = json_array();
-    for (int id = 0; id < arrlen(entries); id++) {
-        if (entries[id].name) json_object_set_new(ids, entries[id].name, json_integer(id));
-        if (entries[id].special)
-            json_array_append_new(added, json_pack("{si ss sb sb sb sb sb}", "id", id, "content", entries[id].name,
-                                                   "single_word", false, "lstrip", false, "rstrip", false, "normalized",
-                                                   false, "special", true));
+/* Prints `before`, then the name as the inside of a JSON string. */
+static void print_name(FILE *file, const char *before, const char *name) {
+    fputs_unlocked(before, file);
+    for (; *name; name++) {
+        if (*name == '"' || *name == '\\' || (unsigned char)*name < ' ')
+            fprintf(file, "\\u%04x", *name);
+        else
+            fputc_unlocked(*name, file);
     }
-    EACH (merge, vocabulary->merges)
-        json_array_append_new(merges, json_pack("s++", entries[merge->left].name, " ", entries[merge->right].name));
-    json_auto_t *byte_level = json_pack("{ss sb sb sb}", "type", "ByteLevel", "add_prefix_space", false, "trim_offsets",
-                                        false, "use_regex", true);
-    return json_pack("{ss so sO sO sO s{ss so so}}", "version", "1.0", "added_tokens", added, "pre_tokenizer",
-                     byte_level, "post_processor", byte_level, "decoder", byte_level, "model", "type", "BPE", "vocab",
-                     ids, "merges", merges);
+}
+
+/* Every checkpoint has this file, and building its 100,000 strings in Jansson first takes several times as long. */
+static void print_tokenizer(FILE *file, const Vocabulary *vocabulary) {
+    const VocabularyEntry *entries = vocabulary->entries;
+    const char *const stages[] = {"pre_tokenizer", "post_processor", "decoder"};
+    fputs("{\"version\": \"1.0\",\n", file);
+    for (int i = 0; i < COUNT_OF(stages); i++)
+        fprintf(file, "\"%s\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"trim_offsets\": false},\n",
+                stages[i]);
+
+    fputs("\"added_tokens\": [", file);
+    for (int id = 0, printed = 0; id < arrlen(entries); id++) {
+        if (!entries[id].special) continue;
+        print_name(file, printed++ ? ",\n{\"content\": \"" : "\n{\"content\": \"", entries[id].name);
+        fprintf(file,
+                "\", \"id\": %d, \"special\": true, \"single_word\": false, \"lstrip\": false, \"rstrip\": false, "
+                "\"normalized\": false}",
+                id);
+    }
+    fputs("],\n\"model\": {\"type\": \"BPE\",\n\"vocab\": {", file);
+    for (int id = 0, printed = 0; id < arrlen(entries); id++) {
+        if (!entries[id].name) continue;
+        print_name(file, printed++ ? ",\n\"" : "\n\"", entries[id].name);
+        fprintf(file, "\": %d", id);
+    }
+    fputs("},\n\"merges\": [", file);
+    EACH (merge, vocabulary->merges) {
+        print_name(file, merge != vocabulary->merges ? ",\n\"" : "\n\"", entries[merge->left].name);
+        print_name(file, " ", entries[merge->right].name);
+        fputc_unlocked('"', file);
+    }
+    fputs("]}}\n", file);
 }
 
 Status vocabulary_save(const Vocabulary *vocabulary, const char *folder) {
@@ -28,7 +53,10 @@ Status vocabulary_save(const Vocabulary *vocabulary, const char *folder) {
     json_auto_t *config = json_pack("{ss ss ss ss sb sb}", "tokenizer_class", "GPT2Tokenizer", "bos_token", end_of_text,
                                     "eos_token", end_of_text, "unk_token", end_of_text, "add_prefix_space", false,
                                     "clean_up_tokenization_spaces", false);
-    json_auto_t *file = describe_tokenizer(vocabulary);
     TRY(file_write_json(path_join(folder, "tokenizer_config.json").text, config));
-    return file_write_json(path_join(folder, "tokenizer.json").text, file);
+    Path path = path_join(folder, "tokenizer.json");
+    FILE *file;
+    TRY(file_create(path.text, &file));
+    print_tokenizer(file, vocabulary);
+    return file_finish(path.text, &file);
 }
