@@ -1,6 +1,6 @@
 BUILD ?= build
 CFLAGS ?= -O3 -g
-PACKAGES := jansson libpcre2-8 libxxhash stb zlib libzstd libcurl
+PACKAGES := jansson libpcre2-8 libxxhash stb zlib libzstd libcurl libcrypto
 
 C_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra -fopenmp -fno-math-errno -fno-trapping-math -ffp-contract=fast \
     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES))) $(CFLAGS)

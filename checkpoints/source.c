@@ -1,7 +1,11 @@
 #include "checkpoints/source.h"
 
+#include <fnmatch.h>
+#include <sys/stat.h>
+
 #include "base/memory.h"
 #include "checkpoints/config_json.h"
+#include "checkpoints/hub.h"
 #include "checkpoints/layouts.h"
 #include "checkpoints/steps.h"
 
@@ -29,10 +33,21 @@ static Status resolve_folder(const char *named, Need need, Path *folder) {
     return OK;
 }
 
+/* A name that is no file may be a hub id, unless it looks like a mistyped path, which is the user's to keep private. */
+static bool is_for_the_hub(const char *name) {
+    struct stat about;
+    Path first = path_format("%.*s", (int)strcspn(name, "/"), name);
+    return hub_is_id(name) && lstat(first.text, &about) != 0 &&
+           fnmatch("*.@(bin|safetensors|json)", name, FNM_EXTMATCH);
+}
+
 static Status resolve(const char *name, Need need, Path *folder) {
     if (path_is_folder(name)) return resolve_folder(name, need, folder);
     if (path_exists(name)) return fail("%s is a file; name the folder that holds it", name);
-    return fail_errno("cannot read %s", name);
+    int cause = errno;
+    if (!is_for_the_hub(name)) return fail("cannot read %s: %s", name, strerror(cause));
+    Status status = need == NEED_TOKENIZER ? hub_fetch_tokenizer(name, folder) : hub_fetch_model(name, folder);
+    return status == OK ? OK : fail("%s is no file or folder here, and %s", name, status_message());
 }
 
 static Status open_layout(const char *model, Source *source) {
@@ -74,6 +89,12 @@ Status source_open_tokenizer(const char *name, Tokenizer **tokenizer) {
         return OK;
     }
     Path folder;
-    TRY(resolve(name, NEED_TOKENIZER, &folder));
+    if (strcmp(name, "gpt2") != 0)
+        TRY(resolve(name, NEED_TOKENIZER, &folder));
+    else if (hub_fetch_tokenizer(name, &folder))
+        return fail(
+            "GPT-2's tokenizer is not cached, and %s. Give --tokenizer DIR, a folder with its tokenizer.json or "
+            "merges.txt, or --tokenizer bytes",
+            status_message());
     return tokenizer_open_folder(folder.text, tokenizer);
 }

@@ -1,0 +1,11 @@
+/* Models and tokenizers from the Hugging Face hub, by way of its standard cache. */
+#pragma once
+#include "base/files.h"
+
+/* Whether a name has the form [OWNER/]NAME[@REVISION]. */
+bool hub_is_id(const char *name);
+
+/* Each gives the cache's folder for the id, after fetching the files that it lacks. A model comes with its
+ * tokenizer, if it has one. Where the hub fails and the cache has a copy, that is used with a notice. */
+Status hub_fetch_model(const char *id, Path *folder);
+Status hub_fetch_tokenizer(const char *id, Path *folder);
