@@ -68,7 +68,7 @@ static Status fetch_if_there(Visit *visit, const char *file) {
 }
 
 static Status fail_absent(const Visit *visit, const char *file) {
-    if (!visit->http) return fail("%s has no %s", visit->cache.folder.text, file);
+    if (!visit->http) return fail("the cache (%s) has no %s", visit->cache.folder.text, file);
     if (visit->cache.commit[0] && visit->status != 401 && visit->status != 403)
         return fail("%s on the hub has no %s", visit->id, file);
     return fail("the hub gives no %s of %s (HTTP status %ld); a private or gated model needs HF_TOKEN", file, visit->id,
@@ -141,7 +141,7 @@ static Status from_cache(const Request *request, Path *folder) {
 
 static Status from_hub_or_cache(const Request *request, Path *folder) {
     if (hub_is_offline())
-        return from_cache(request, folder) ? fail("with HF_HUB_OFFLINE set, %s", status_message()) : OK;
+        return from_cache(request, folder) ? fail("%s, which HF_HUB_OFFLINE forbids fetching", status_message()) : OK;
     AUTO_FREE char *token = hub_token();
     AUTO(http_close) Http *http = http_open(token);
     if (visit_repository(request, request->id.text, http, folder) == OK) return OK;

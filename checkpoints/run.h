@@ -38,5 +38,5 @@ Status checkpoint_read_moment(const SavedMoments *moments, int moment, const Par
 void checkpoint_close_moments(SavedMoments **moments);
 
 /* Writes RUN/step-NNNNNNNN durably, points RUN/latest at it, and only then prunes to the newest `keep` (0 keeps all).
- * May be called from any thread. */
+ * Another checkpoint of the same step is kept, as step-NNNNNNNN.replaced. May be called from any thread. */
 Status run_save(const char *run, const Snapshot *snapshot, int keep);

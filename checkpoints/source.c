@@ -92,9 +92,8 @@ Status source_open_tokenizer(const char *name, Tokenizer **tokenizer) {
     if (strcmp(name, "gpt2") != 0)
         TRY(resolve(name, NEED_TOKENIZER, &folder));
     else if (hub_fetch_tokenizer(name, &folder))
-        return fail(
-            "GPT-2's tokenizer is not cached, and %s. Give --tokenizer DIR, a folder with its tokenizer.json or "
-            "merges.txt, or --tokenizer bytes",
-            status_message());
+        return fail("cannot get GPT-2's tokenizer: %s. Give --tokenizer DIR, a folder with its tokenizer.json or "
+                    "merges.txt, or --tokenizer bytes",
+                    status_message());
     return tokenizer_open_folder(folder.text, tokenizer);
 }

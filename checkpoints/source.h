@@ -5,15 +5,14 @@
 
 typedef struct Source Source;
 
-/* Checks that every parameter is there with its shape, and reads none. */
+/* Checks that every parameter is there with its shape, and a checkpoint's checksums. Loads nothing. */
 Status source_open(const char *model, Source **source);
 void source_close(Source **source);
 
 const Config *source_config(const Source *source);
 /* The folder that has the model's own tokenizer, or NULL. */
 const char *source_tokenizer_folder(const Source *source);
-/* Reads one parameter as rows x cols floats, and keeps none of the file resident. Refuses values that are not finite.
- */
+/* Reads one parameter as rows x cols finite floats, and keeps none of the file resident. Thread-safe. */
 Status source_read(const Source *source, const Param *param, float *values);
 
 /* Opens what --tokenizer names: bytes, gpt2, a folder (a run's too) or a hub id. */

@@ -72,9 +72,9 @@ static void send_file(const Request *request, const Mapping *file, bool large, c
     if (!strcmp(request->method, "HEAD")) return;
     AUTO_FREE char *body = memcpy(memory_zeroed(size, 1), file->bytes + from, size);
     if (large && take_one(&mock.corruptions)) body[size - 1] ^= 1;
-    bool stalls = large && take_one(&mock.stalls), cut = stalls || (large && take_one(&mock.cuts));
+    if (large && take_one(&mock.stalls)) return wait_for_hang_up(request);
+    bool cut = large && take_one(&mock.cuts);
     send(request->connection, body, cut ? (size_t)smaller(MOCK_CUT_BYTES, size) : size, 0);
-    if (stalls) wait_for_hang_up(request);
 }
 
 static void answer(const Request *request) {

@@ -15,7 +15,7 @@ typedef struct {
     int busy;                /* requests still to be refused with 503 */
     int retry_after;         /* seconds that those ask for */
     int cuts;                /* downloads of weights still to be cut after MOCK_CUT_BYTES */
-    int stalls;              /* the same, with the connection left open */
+    int stalls;              /* downloads of weights still to stop after their headers */
     int corruptions;         /* downloads of weights still to get a wrong byte */
     const char *etag;        /* in place of the weights' hash */
     const char *needs_token; /* answers 401 to a request without it */

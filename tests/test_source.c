@@ -220,6 +220,7 @@ static void transformers_opens_our_checkpoints_and_we_open_its(void **state) {
 
 int main(void) {
     setenv("HF_HUB_OFFLINE", "1", 1);
+    setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1", 1); /* so that all on transformers' stderr is a warning */
     const struct CMUnitTest tests[] = {
         scratch_test(either_prefix_works_and_masks_are_skipped),
         scratch_test(the_head_must_be_the_embedding),

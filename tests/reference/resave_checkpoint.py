@@ -6,14 +6,15 @@ type, as OUT/float32, OUT/float16 and OUT/bfloat16.
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
 
 
 def main(checkpoint: str, out: Path) -> None:
-    transformers.logging.disable_progress_bar()
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, output_loading_info=True)
+    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, output_loading_info=True)
+    model, report = loaded
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
     config = model.config
     assert not any(report.values()), report
