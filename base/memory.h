@@ -21,9 +21,9 @@ void memory_free_array_at(void *array_address);
 void memory_free_strings_at(char ***strings);
 
 /* Visits a pointer to each element of a growable array. */
-#define EACH(element, array)                                                                                           \
-    for (__typeof__(&*(array)) element = (array), end_##element = element ? element + arrlen(array) : element;         \
-         element != end_##element; element++) /* NOLINT(bugprone-macro-parentheses) */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define EACH(element, array) for (__typeof__(&*(array)) element = (array), end_##element = element ? element + arrlen(array) : element; element != end_##element; element++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* For bookkeeping, whose failure leaves nothing to do but say so and end the process with status 1.
  * Memory that grows with the user's model or data is allocated by code that returns a Status. */

@@ -6,8 +6,8 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-/* Matrix units want a round vocabulary, and 256-byte alignment in bf16. */
-enum { VOCAB_MULTIPLE = 64, OFFSET_MULTIPLE = 128 };
+/* Matrix units want a round vocabulary. */
+enum { VOCAB_MULTIPLE = 64 };
 
 static Status check_range(const char *what, int value, int most) {
     return value >= 1 && value <= most ? OK : fail("%s is %d; it must be from 1 to %d", what, value, most);
@@ -30,7 +30,7 @@ static void add(Params *params, const char *prefix, const char *name, ParamRole 
     param.padded_rows = arrlen(params->list) == PARAM_TOKENS ? round_up(rows, VOCAB_MULTIPLE) : rows;
     snprintf(param.name, sizeof param.name, "%s%s.%s", prefix, name, role == ROLE_BIAS ? "bias" : "weight");
     arrput(params->list, param);
-    params->elements += round_up(param.padded_rows * cols, OFFSET_MULTIPLE);
+    params->elements += round_up(param.padded_rows * cols, ROLE_SPAN);
     params->learned += rows * cols;
 }
 

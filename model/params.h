@@ -3,9 +3,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/numbers.h"
 #include "base/status.h"
 
-enum { MAX_VOCAB = 65536, MAX_CONTEXT = 65536, MAX_LAYERS = 512, MAX_WIDTH = 8192 };
+enum { MAX_VOCAB = 65536, MAX_CONTEXT = 65536, MAX_LAYERS = 512, MAX_WIDTH = 4096 };
 
 typedef struct {
     int vocab, context, layers, heads, width;
@@ -21,8 +22,12 @@ typedef enum {
     ROLE_MATRIX,
     ROLE_PROJECTION /* a matrix into the residual stream */,
     ROLE_GAIN,
-    ROLE_BIAS
+    ROLE_BIAS,
+    ROLE_COUNT
 } ParamRole;
+
+/* Parameters start at multiples of this many elements: 256 bytes in bf16, as the matrix units want. */
+enum { ROLE_SPAN = 128 };
 
 /* A slice of one flat vector. Weights, gradients and each optimizer moment are such vectors. */
 typedef struct {
@@ -56,6 +61,7 @@ Params params_open(const Config *config);
 void params_close(Params *params);
 
 static inline bool param_is_vector(const Param *param) { return param->role == ROLE_GAIN || param->role == ROLE_BIAS; }
+EVERYWHERE bool role_is_block_matrix(int role) { return role == ROLE_MATRIX || role == ROLE_PROJECTION; }
 
 /* GPT-2's initial values for one parameter: rows x cols of them. */
 void param_initialise(const Param *param, const Config *config, uint64_t seed, float *values);

@@ -1,0 +1,19 @@
+#pragma once
+#include "cli/options.h"
+
+typedef struct {
+    const char *name, *usage, *summary;
+    Status (*run)(Options *options);
+    int least_arguments, most_arguments;
+} Command;
+
+extern const Command COMMANDS[COMMAND_COUNT];
+
+Status command_train(Options *options);
+Status command_sample(Options *options);
+Status command_eval(Options *options);
+Status command_prepare(Options *options);
+Status command_tokenize(Options *options);
+Status command_plot(Options *options);
+Status command_bench(Options *options);
+

@@ -1,0 +1,23 @@
+#include "cli/loaded.h"
+
+#include "train/fit.h"
+
+Status loaded_open(Loaded *loaded, Options *options) {
+    if (!options->from) return fail_usage("name a model with --from");
+    TRY(source_open(options->from, &loaded->source));
+    TRY(choose_seq(&options->run, source_config(loaded->source)));
+    TRY(fit_tokens_per_step(&options->run));
+    TRY(choose_tokenizer(&options->run, loaded->source, &loaded->tokenizer));
+    return model_open(&loaded->model, source_config(loaded->source), &options->run.machine);
+}
+
+Status loaded_read_weights(Loaded *loaded) {
+    TRY(model_allocate(&loaded->model));
+    return load_weights(&loaded->model, loaded->source);
+}
+
+void loaded_close(Loaded *loaded) {
+    model_close(&loaded->model);
+    tokenizer_close(&loaded->tokenizer);
+    source_close(&loaded->source);
+}

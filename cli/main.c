@@ -1,0 +1,101 @@
+#include <argp.h>
+#include <omp.h>
+#include <signal.h>
+
+#include "base/memory.h"
+#include "base/progress.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/manual.h"
+#include "train/stop.h"
+
+const Command COMMANDS[COMMAND_COUNT] = {
+    [TRAIN] = {"train", "--data DATA --out RUN\n--resume RUN", "Train a model, or resume a run exactly", command_train, 0, 0},
+    [SAMPLE] = {"sample", "--from MODEL", "Continue prompts", command_sample, 0, 0},
+    [EVAL] = {"eval", "--from MODEL", "Measure loss on --data, or accuracy on --hellaswag", command_eval, 0, 0},
+    [PREPARE] = {"prepare", "INPUT... --out DIR", "Turn text or JSONL into token shards", command_prepare, 1, INT32_MAX},
+    [TOKENIZE] = {"tokenize", "< TEXT", "Turn stdin into token ids, or back", command_tokenize, 0, 0},
+    [PLOT] = {"plot", "RUN", "Draw RUN/report.png", command_plot, 1, 1},
+    [BENCH] = {"bench", "", "Time training and each sampler on random tokens", command_bench, 0, 0},
+};
+
+enum { FIRST_KEY = 1000 }; /* past every character, so that there are no short options */
+
+typedef struct {
+    const Command *command;
+    Options *options;
+} Parse;
+
+static error_t take_option(int key, char *text, struct argp_state *state) {
+    const Parse *parse = state->input;
+    Options *options = parse->options;
+    if (key >= FIRST_KEY && key < FIRST_KEY + OPTION_COUNT) {
+        options->given[key - FIRST_KEY] = true;
+        if (option_set(&OPTIONS[key - FIRST_KEY], options, text) != OK) argp_error(state, "%s", status_message());
+    } else if (key == ARGP_KEY_ARG) {
+        if (arrlen(options->arguments) == parse->command->most_arguments)
+            argp_error(state, "unexpected argument '%s' (quote a glob, and repeat an option for each value)", text);
+        arrput(options->arguments, text);
+    } else if (key == ARGP_KEY_END) {
+        if (arrlen(options->arguments) < parse->command->least_arguments) argp_usage(state);
+    } else {
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
+/* Exits after --help or on wrong usage. */
+static void parse_options(CommandId id, int count, char **words, Options *options) {
+    AUTO_ARRAY struct argp_option *table = NULL;
+    AUTO_STRINGS char **placeholders = NULL;
+    const char *heading = NULL;
+    int group = 0;
+    for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++) {
+        if (!option->name) heading = option->help;
+        if (!option_serves(option, id)) continue;
+        if (heading) arrput(table, ((struct argp_option){.doc = heading, .group = ++group}));
+        heading = NULL;
+        arrput(placeholders, option_placeholder(option));
+        const char *placeholder = option->type == FLAG ? NULL : arrlast(placeholders);
+        arrput(table, ((struct argp_option){option->name, FIRST_KEY + (int)(option - OPTIONS), placeholder, 0, option->help, group}));
+    }
+    arrput(table, (struct argp_option){0});
+
+    const Command *command = &COMMANDS[id];
+    AUTO_FREE char *program = memory_format("ingot %s", command->name);
+    words[0] = program;
+    argp_err_exit_status = BAD_USAGE;
+    argp_parse(&(struct argp){table, take_option, command->usage, .doc = command->summary}, count, words, 0, NULL, &(Parse){command, options});
+}
+
+static Status run_command(CommandId id, int count, char **words) {
+    AUTO(options_close) Options options = options_default(id);
+    parse_options(id, count, words, &options);
+    if (options.run.machine.threads) omp_set_num_threads(options.run.machine.threads);
+    return COMMANDS[id].run(&options);
+}
+
+static Status dispatch(int count, char **words) {
+    if (count < 2) return manual_overview(stderr), fail_usage("name a command");
+    for (CommandId id = 0; id < COMMAND_COUNT; id++)
+        if (!strcmp(words[1], COMMANDS[id].name)) return run_command(id, count - 1, words + 1);
+
+    static const struct {
+        const char *flag;
+        void (*print)(FILE *to);
+    } pages[] = {{"--help", manual_overview}, {"-h", manual_overview}, {"--version", manual_version}, {"--man-page", manual_man_page}, {"--bash-completion", manual_completion}};
+    for (int i = 0; i < COUNT_OF(pages); i++)
+        if (!strcmp(words[1], pages[i].flag)) return pages[i].print(stdout), OK;
+    return fail_usage("'%s' is not a command; ingot --help lists them", words[1]);
+}
+
+int main(int count, char **words) {
+    signal(SIGXFSZ, SIG_IGN); /* a file past its limit is then a write error with a message */
+    Status status = dispatch(count, words);
+    progress_clear();
+    if (status == OK && fflush(stdout)) status = fail_errno("cannot write to stdout");
+    if (status == OK) return stop_signal() ? 128 + stop_signal() : 0;
+    AUTO_FREE char *message = text_printable(status_message(), strlen(status_message()));
+    fprintf(stderr, "ingot: %s\n", message);
+    return status;
+}

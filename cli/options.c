@@ -1,0 +1,147 @@
+#include "cli/options.h"
+
+#include "base/memory.h"
+
+#define AT(field) offsetof(Options, field)
+#define WORDS(...) .words = (const char *const[]){__VA_ARGS__, NULL}
+#define HEADING(text) {.help = (text)}
+
+enum { T = 1 << TRAIN, S = 1 << SAMPLE, E = 1 << EVAL, P = 1 << PREPARE, K = 1 << TOKENIZE, B = 1 << BENCH };
+
+#define MANY 1e9
+#define EXACT 9e15 /* the integers that JSON readers keep */
+
+/* clang-format off */
+const Option OPTIONS[] = {
+    HEADING("Input and output"),
+    {"data", "DATA", PATHS, AT(run.data), T | E, ADJUSTABLE,
+     .help = "Text, JSONL, a token shard, a quoted glob or a folder of these; repeatable"},
+    {"out", "DIR", PATH, AT(out), T | P, PASSING, .help = "The folder to write"},
+    {"resume", "RUN", PATH, AT(resume), T, PASSING,
+     .help = "Continue RUN with its saved settings; with --data and no checkpoint yet, start it"},
+    {"from", "MODEL", PATH, AT(from), S | E, PASSING,
+     .help = "A run, a checkpoint, a Hugging Face GPT-2 folder, llm.c's .bin or a hub id"},
+    {"field", "NAME", TEXT, AT(run.field), T | E | P, FIXED, .help = "The field of JSONL that holds the text (text)"},
+    {"val-fraction", "F", REAL, AT(val_fraction), P, PASSING, "The share of tokens kept for validation (0.01)", 0, 0.99, NULL},
+    {"log-every", "N", INTEGER, AT(run.log_every), T, ADJUSTABLE,
+     "Steps between lines on the console (1); metrics.jsonl has every step", 0, MANY, NULL},
+    {"decode", NULL, FLAG, AT(decode), K, PASSING, .help = "Turn ids back into bytes"},
+    {"json", NULL, FLAG, AT(json), S | E | B, PASSING, .help = "Print JSON records, one a line"},
+    {"profile", NULL, FLAG, AT(profile), B, PASSING, .help = "Time each kind of op beside its floor, instead"},
+    {"sweep", "PNG", PATH, AT(chart), B, PASSING, .help = "Time padded sampling over shapes and plot it, instead"},
+
+    HEADING("Model"),
+    {"model", NULL, WORD, AT(run.preset), T | B, FIXED, "The sizes to start from (gpt2)",
+     WORDS("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl", "tiny")},
+    {"layers", "N", INTEGER, AT(run.layers), T | B, FIXED, "Transformer blocks", 1, MAX_LAYERS, NULL},
+    {"heads", "N", INTEGER, AT(run.heads), T | B, FIXED, "Attention heads", 1, MAX_WIDTH, NULL},
+    {"width", "N", INTEGER, AT(run.width), T | B, FIXED, "Channels; a multiple of the heads", 1, MAX_WIDTH, NULL},
+    {"init", "MODEL", PATH, AT(run.init), T, FIXED, .help = "Start from this model's weights"},
+    {"tokenizer", "gpt2|bytes|DIR", PATH, AT(run.tokenizer), T | S | E | P | K | B, PASSING,
+     .help = "The tokenizer (the model's or the data's own, else gpt2)"},
+
+    HEADING("Shape"),
+    {"batch", "N", INTEGER, AT(run.batch), T | S | E | B, ADJUSTABLE,
+     "Rows of one pass (64, or as many as fit in memory)", 1, 65536, NULL},
+    {"seq", "N", INTEGER, AT(run.seq), T | S | E | B, FIXED,
+     "Tokens in a row (1024, or the given model's context)", 1, MAX_CONTEXT, NULL},
+    {"tokens-per-step", "N", LONG_INTEGER, AT(run.tokens_per_step), T | B, FIXED,
+     "Tokens in one update (batch x seq); more accumulates", 1, MANY, NULL},
+
+    HEADING("Optimizer"),
+    {"steps", "N", INTEGER, AT(run.steps), T | B, FIXED, "Updates to make (one pass over the data, at least 100; bench times 5)", 1, MANY, NULL},
+    {"recipe", NULL, WORD, AT(run.recipe), T | B, FIXED,
+     "Defaults for the options below (classic: AdamW and cosine; fast: Muon and wsd)", WORDS("classic", "fast")},
+    {"optimizer", NULL, WORD, AT(run.optimizer), T | B, FIXED, "For the blocks' matrices; the rest always take AdamW",
+     WORDS("adamw", "muon")},
+    {"lr", "RATE", REAL, AT(run.lr), T, FIXED, "The peak learning rate (6e-4)", 0, 1e30, NULL},
+    {"embedding-lr", "RATE", REAL, AT(run.embedding_lr), T, FIXED, "The embeddings' peak rate (lr)", 0, 1e30, NULL},
+    {"min-lr", "RATE", REAL, AT(run.min_lr), T, FIXED, "The last step's rate (lr / 10)", 0, 1e30, NULL},
+    {"warmup", "N", INTEGER, AT(run.warmup), T, FIXED, "Steps of linear warm-up (steps / 10, at most 700)", 0, MANY, NULL},
+    {"schedule", NULL, WORD, AT(run.schedule), T, FIXED, "The rate after warm-up", WORDS("cosine", "wsd", "constant")},
+    {"weight-decay", "F", REAL, AT(run.weight_decay), T, FIXED, "On matrices only (0.1)", 0, 1e3, NULL},
+    {"clip", "NORM", REAL, AT(run.clip), T, FIXED, "The gradient's largest norm (1; 0 is none)", 0, 1e30, NULL},
+    {"no-shuffle", NULL, FLAG, AT(run.no_shuffle), T, FIXED, .help = "Read the data in order"},
+
+    HEADING("Evaluation"),
+    {"val", "DATA", PATHS, AT(run.val), T, ADJUSTABLE,
+     .help = "Validation data (the folder's val shards, or the end of the text); repeatable"},
+    {"val-every", "N", INTEGER, AT(run.val_every), T, ADJUSTABLE,
+     "Steps between validations (steps / 10, at most 250; 0 is never)", 0, MANY, NULL},
+    {"val-tokens", "N", LONG_INTEGER, AT(run.val_tokens), T | E, ADJUSTABLE,
+     "The most tokens to validate on (20 batches; eval takes all)", 1, EXACT, NULL},
+    {"hellaswag", "FILE", PATH, AT(run.hellaswag), T | E, ADJUSTABLE, .help = "HellaSwag items, as JSONL or llm.c's .bin"},
+
+    HEADING("Sampling"),
+    {"sample-every", "N", INTEGER, AT(run.sample_every), T, ADJUSTABLE,
+     "Steps between samples (steps / 4, within 100 to 250, and the last; 0 is never)", 0, MANY, NULL},
+    {"prompt", "TEXT", TEXTS, AT(run.sampling.prompts), T | S, ADJUSTABLE,
+     .help = "Text to continue (\"" DEFAULT_PROMPT "\"); repeatable"},
+    {"prompts", "FILE", PATH, AT(prompts_file), S, PASSING, .help = "Prompts, one a line; - is stdin"},
+    {"samples", "N", INTEGER, AT(run.sampling.samples), T | S | B, ADJUSTABLE,
+     "Samples of each prompt (4; 1 in sample)", 1, 65536, NULL},
+    {"max-new-tokens", "N", INTEGER, AT(run.sampling.max_new_tokens), T | S | B, ADJUSTABLE,
+     "The longest continuation (24; 64 in sample)", 1, MANY, NULL},
+    {"temperature", "F", SHORT_REAL, AT(run.sampling.choice.temperature), T | S, ADJUSTABLE,
+     "Divides the logits (1; 0 is greedy)", 0, 1e6, NULL},
+    {"top-k", "N", INTEGER, AT(run.sampling.choice.top_k), T | S, ADJUSTABLE,
+     "Draw from the N likeliest tokens (50; 0 is all)", 0, MANY, NULL},
+    {"top-p", "F", SHORT_REAL, AT(run.sampling.choice.top_p), T | S, ADJUSTABLE,
+     "Draw from the fewest tokens that hold this probability (1)", 1e-9, 1, NULL},
+    {"repetition-penalty", "F", SHORT_REAL, AT(run.sampling.choice.repetition_penalty), T | S, ADJUSTABLE,
+     "Weakens tokens that the row already has (1)", 1e-3, 1e3, NULL},
+    {"ignore-eos", NULL, FLAG, AT(run.sampling.ignore_eos), T | S, ADJUSTABLE, .help = "Go on past end-of-text"},
+    {"sampler", NULL, WORD, AT(run.sampling.kind), T | S | B, ADJUSTABLE,
+     "How tokens are generated (padded in train, cached in sample, each in bench)", .words = SAMPLER_NAMES},
+    {"slots", "N", INTEGER, AT(run.sampling.slots), T | S | B, ADJUSTABLE,
+     "Rows that generate at once (up to the batch)", 1, 65536, NULL},
+
+    HEADING("Checkpoints"),
+    {"checkpoint-every", "N", INTEGER, AT(run.checkpoint_every), T, ADJUSTABLE,
+     "Steps between checkpoints (500; with 0, only a stop or the end saves)", 0, MANY, NULL},
+    {"keep", "N", INTEGER, AT(run.keep), T, ADJUSTABLE, "Checkpoints to keep (3; 0 is all)", 0, MANY, NULL},
+    {"stop-after", "STEP", INTEGER, AT(run.stop_after), T, PASSING,
+     "Save and exit after this step, leaving the schedule as it is", 1, MANY, NULL},
+
+    HEADING("Machine"),
+    {"seed", "N", LONG_INTEGER, AT(run.seed), T | S | B, FIXED, "For weights, data order and samples (1)", 0, EXACT, NULL},
+    {"device", NULL, WORD, AT(run.machine.device), T | S | E | B, ADJUSTABLE, "Where to compute (auto)",
+     WORDS("auto", "cpu", "cuda")},
+    {"precision", NULL, WORD, AT(run.machine.precision), T | S | E | B, ADJUSTABLE,
+     "The compute type (fp32 on a CPU, bf16 on a GPU)", .words = PRECISION_NAMES},
+    {"threads", "N", INTEGER, AT(run.machine.threads), T | S | E | P | K | B, PASSING, "CPU threads (every core)", 1, 1024, NULL},
+    {"max-memory", "SIZE", SIZE, AT(run.machine.max_memory), T | S | E | B, PASSING,
+     "The most device memory to plan for, as 300M or 8G (what is free)", 1, EXACT, NULL},
+};
+/* clang-format on */
+
+const int OPTION_COUNT = COUNT_OF(OPTIONS);
+_Static_assert(COUNT_OF(OPTIONS) <= MAX_OPTIONS, "Options.given is too short");
+
+Options options_default(CommandId command) {
+    bool sampling = command == SAMPLE;
+    return (Options){
+        .val_fraction = 0.01,
+        .run = {
+            .preset = UNSET, .field = memory_format("text"), .warmup = UNSET, .lr = UNSET, .min_lr = UNSET, .embedding_lr = UNSET,
+            .weight_decay = 0.1, .clip = 1, .schedule = UNSET, .optimizer = UNSET, .seed = 1,
+            .val_every = UNSET, .sample_every = UNSET, .checkpoint_every = 500, .keep = 3, .log_every = 1,
+            .sampling = {.kind = sampling ? SAMPLER_CACHED : SAMPLER_PADDED, .samples = sampling ? 1 : 4,
+                         .max_new_tokens = sampling ? 64 : 24, .choice = {.temperature = 1, .top_k = 50, .top_p = 1, .repetition_penalty = 1}},
+        },
+    };
+}
+
+void options_close(Options *options) {
+    for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++) {
+        if (option->type == TEXT || option->type == PATH) memory_free_at(option_value(option, options));
+        if (option->type == TEXTS || option->type == PATHS) memory_free_strings_at(option_value(option, options));
+    }
+    arrfree(options->arguments);
+}
+
+bool options_given(const Options *options, const char *name) {
+    for (int i = 0; i < OPTION_COUNT; i++)
+        if (OPTIONS[i].name && !strcmp(OPTIONS[i].name, name)) return options->given[i];
+    return false;
+}

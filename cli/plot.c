@@ -1,0 +1,9 @@
+#include "base/files.h"
+#include "cli/commands.h"
+#include "train/report.h"
+
+Status command_plot(Options *options) {
+    TRY(report_write(options->arguments[0]));
+    puts(path_join(options->arguments[0], "report.png").text);
+    return OK;
+}

@@ -1,0 +1,143 @@
+/* Options' values, from the command line and to and from a checkpoint. Both ways in pass the same checks. */
+#include <ctype.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "cli/options.h"
+
+char *option_placeholder(const Option *option) {
+    if (!option->words) return memory_format("%s", option->placeholder ? option->placeholder : "");
+    char *joined = memory_format("%s", option->words[0]);
+    for (const char *const *word = option->words + 1; *word; word++) {
+        AUTO_FREE char *before = joined;
+        joined = memory_format("%s|%s", before, *word);
+    }
+    return joined;
+}
+
+static Status set_word(const Option *option, int *value, const char *text) {
+    for (*value = 0; option->words[*value]; ++*value)
+        if (!strcmp(option->words[*value], text)) return OK;
+    AUTO_FREE char *words = option_placeholder(option);
+    return fail_usage("--%s takes %s, not '%s'", option->name, words, text);
+}
+
+/* The factor of a size's unit, such as M, GB or GiB, moving *end past it. */
+static double size_unit(char **end) {
+    static const char units[] = "KMGT";
+    const char *unit = **end ? strchr(units, toupper((unsigned char)**end)) : NULL;
+    if (!unit) return 1;
+    ++*end;
+    if (!strcasecmp(*end, "B") || !strcasecmp(*end, "iB")) *end += strlen(*end);
+    return ldexp(1, 10 * (int)(unit - units + 1));
+}
+
+static Status set_number(const Option *option, void *value, const char *text) {
+    char *end;
+    double number = strtod(text, &end);
+    bool empty = end == text, whole = option->type == INTEGER || option->type == LONG_INTEGER;
+    if (option->type == SIZE) number *= size_unit(&end);
+    if (empty || *end || !(number >= option->least && number <= option->most) || (whole && number != floor(number))) {
+        if (option->type == SIZE) return fail_usage("--%s takes a size such as 300M or 8G, not '%s'", option->name, text);
+        return fail_usage("--%s takes a %snumber from %.10g to %.10g, not '%s'", option->name, whole ? "whole " : "", option->least, option->most, text);
+    }
+    if (option->type == INTEGER) *(int *)value = (int)number;
+    if (option->type == LONG_INTEGER) *(int64_t *)value = (int64_t)number;
+    if (option->type == SIZE) *(size_t *)value = (size_t)number;
+    if (option->type == REAL) *(double *)value = number;
+    if (option->type == SHORT_REAL) *(float *)value = (float)number;
+    return OK;
+}
+
+Status option_set(const Option *option, Options *options, const char *text) {
+    void *value = option_value(option, options);
+    if ((option->type == PATH || option->type == PATHS) && !*text) return fail_usage("--%s is empty", option->name);
+    switch (option->type) {
+    case FLAG: *(bool *)value = true; return OK;
+    case WORD: return set_word(option, value, text);
+    case TEXT:
+    case PATH:
+        memory_free_at(value);
+        *(char **)value = memory_format("%s", text);
+        return OK;
+    case TEXTS:
+    case PATHS: arrput(*(char ***)value, memory_format("%s", text)); return OK;
+    default: return set_number(option, value, text);
+    }
+}
+
+/* A resume may start in another folder. A single path that names nothing here is a hub id, and stays. */
+static json_t *string_to_json(const Option *option, const char *text) {
+    Path path = path_format("%s", text);
+    AUTO_FREE char *folder = getcwd(NULL, 0);
+    bool local = option->type == PATHS || (option->type == PATH && path_exists(text));
+    if (!local) return text_json(text, strlen(text));
+    if (!realpath(text, path.text)) path = text[0] == '/' || !folder ? path_format("%s", text) : path_join(folder, text);
+    return text_json(path.text, strlen(path.text));
+}
+
+/* NULL for a value that is not set. */
+static json_t *value_to_json(const Option *option, void *value) {
+    double number = 0;
+    switch (option->type) {
+    case FLAG: return json_boolean(*(bool *)value);
+    case WORD: return *(int *)value == UNSET ? NULL : json_string(option->words[*(int *)value]);
+    case TEXT:
+    case PATH: return *(char **)value ? string_to_json(option, *(char **)value) : NULL;
+    case TEXTS:
+    case PATHS: {
+        json_t *list = json_array();
+        EACH(text, *(char ***)value) json_array_append_new(list, string_to_json(option, *text));
+        return list;
+    }
+    case REAL: return *(double *)value < option->least ? NULL : json_real(*(double *)value);
+    case SHORT_REAL: return json_real(*(float *)value);
+    case INTEGER: number = *(int *)value; break;
+    default: number = (double)*(int64_t *)value;
+    }
+    return number < option->least ? NULL : json_integer((json_int_t)number);
+}
+
+json_t *options_to_json(Options *options) {
+    json_t *saved = json_object();
+    for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++) {
+        json_t *value = option->persistence == PASSING ? NULL : value_to_json(option, option_value(option, options));
+        if (value) json_object_set_new(saved, option->name, value);
+    }
+    return saved;
+}
+
+static Status set_from_json(const Option *option, Options *options, const json_t *value) {
+    if (json_is_false(value)) return OK;
+    if (json_is_string(value)) return option_set(option, options, json_string_value(value));
+    if (!json_is_array(value)) {
+        AUTO_FREE char *text = memory_format("%.17g", json_number_value(value));
+        return option_set(option, options, text);
+    }
+    for (size_t i = 0; i < json_array_size(value); i++) TRY(set_from_json(option, options, json_array_get(value, i)));
+    return OK;
+}
+
+static Status check_unchanged(const Option *option, Options *options, const json_t *saved) {
+    json_auto_t *given = value_to_json(option, option_value(option, options));
+    if (json_equal(given, saved)) return OK;
+    size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(12);
+    AUTO_FREE char *was = json_dumps(saved, flags);
+    AUTO_FREE char *now = json_dumps(given, flags);
+    return fail_usage("--%s is %s here but %s in the run, and a resume cannot change it. Leave it out, or start a new "
+                      "run from these weights with --init", option->name, now, was ? was : "not set");
+}
+
+Status options_merge_saved(Options *options, const json_t *saved) {
+    for (int i = 0; i < OPTION_COUNT; i++) {
+        const Option *option = &OPTIONS[i];
+        if (option->persistence == PASSING) continue;
+        const json_t *value = json_object_get(saved, option->name);
+        if (options->given[i] && option->persistence == FIXED) TRY(check_unchanged(option, options, value));
+        if (!options->given[i] && value && set_from_json(option, options, value) != OK)
+            return fail_within("the checkpoint's settings are not valid");
+    }
+    return OK;
+}

@@ -1,0 +1,112 @@
+#include "model/cpu/backend.h"
+
+#include <dnnl.h>
+#include <omp.h>
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "model/cpu/kernels.h"
+
+typedef struct {
+    Device device;
+    char mailboxes[MAILBOXES][MAILBOX_BYTES];
+} Cpu;
+
+typedef struct {
+    const Op *ops;
+    int count;
+} Executable;
+
+static const struct {
+    CpuKernel *run;
+    CpuScratch *scratch;
+} KERNELS[OP_KINDS] = {
+    [OP_EMBED] = {cpu_embed, NULL},
+    [OP_NORM] = {cpu_norm, NULL},
+    [OP_PRODUCT] = {cpu_product, NULL},
+    [OP_ATTENTION] = {cpu_attention, cpu_attention_scratch},
+    [OP_CACHED_ATTENTION] = {cpu_cached_attention, cpu_attention_scratch},
+    [OP_GATHER] = {cpu_gather, NULL},
+    [OP_PICK] = {cpu_pick, cpu_pick_scratch},
+    [OP_CROSS_ENTROPY] = {cpu_cross_entropy, NULL},
+    [OP_ADD_LOSS] = {cpu_add_loss, NULL},
+    [OP_MAP] = {cpu_map, cpu_map_scratch},
+    [OP_NORM_BACKWARD] = {cpu_norm_backward, cpu_norm_backward_scratch},
+    [OP_ATTENTION_BACKWARD] = {cpu_attention_backward, cpu_attention_scratch},
+    [OP_EMBED_BACKWARD] = {cpu_embed_backward, NULL},
+    [OP_MEASURE] = {cpu_measure, NULL},
+    [OP_MOMENTUM] = {cpu_momentum, NULL},
+    [OP_UPDATE] = {cpu_update, NULL},
+};
+
+static void close_cpu(Device *device) { free(device); }
+
+static size_t available(Device *device) {
+    (void)device;
+    return memory_available() / 10 * 9; /* the rest is for data, the libraries and everyone else */
+}
+
+static Status allocate(Device *device, size_t bytes, void **memory) {
+    (void)device;
+    return memory_map(bytes, memory);
+}
+
+static void release(Device *device, void *memory, size_t bytes) {
+    (void)device;
+    memory_unmap(memory, bytes);
+}
+
+static Status copy(Device *device, void *to, const void *from, size_t bytes) {
+    (void)device;
+    memcpy(to, from, bytes);
+    return OK;
+}
+
+static Status post(Device *device, int mailbox, const void *from, size_t bytes) {
+    return copy(device, ((Cpu *)device)->mailboxes[mailbox], from, bytes);
+}
+
+static Status collect(Device *device, int mailbox, void *to, size_t bytes) {
+    return copy(device, to, ((Cpu *)device)->mailboxes[mailbox], bytes);
+}
+
+static Status prepare(Device *device, const Op *op, size_t *scratch_bytes) {
+    (void)device;
+    if (!KERNELS[op->kind].run) return fail("the CPU has no fp8");
+    *scratch_bytes = KERNELS[op->kind].scratch ? KERNELS[op->kind].scratch(op) : 0;
+    return OK;
+}
+
+static Status bind(Device *device, const Op *ops, int count, void **executable) {
+    (void)device;
+    *executable = memory_zeroed(1, sizeof(Executable));
+    *(Executable *)*executable = (Executable){ops, count};
+    return OK;
+}
+
+static Status launch(Device *device, void *executable) {
+    const Executable *list = executable;
+    for (const Op *op = list->ops; op < list->ops + list->count; op++) KERNELS[op->kind].run(op, device->pieces);
+    return OK;
+}
+
+static void unbind(Device *device, void *executable) {
+    (void)device;
+    free(executable);
+}
+
+Device *cpu_open(void) {
+    static const Backend backend = {close_cpu, available, allocate, release, copy, copy, post, collect, prepare, bind, launch, unbind};
+    int threads = omp_get_max_threads();
+    Cpu *cpu = memory_zeroed(1, sizeof *cpu);
+    cpu->device = (Device){&backend, DEVICE_CPU, .pieces = (int)larger(4, 2 * threads)};
+    snprintf(cpu->device.name, sizeof cpu->device.name, "CPU, %d thread%s", threads, threads == 1 ? "" : "s");
+    return &cpu->device;
+}
+
+const char *cpu_versions(void) {
+    static char text[64];
+    const dnnl_version_t *version = dnnl_version();
+    snprintf(text, sizeof text, "CPU: oneDNN %d.%d.%d, OpenMP %d", version->major, version->minor, version->patch, _OPENMP);
+    return text;
+}

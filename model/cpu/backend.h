@@ -1,0 +1,6 @@
+/* The CPU back end: fp32, oneDNN's products, OpenMP. */
+#pragma once
+#include "model/device.h"
+
+Device *cpu_open(void);
+const char *cpu_versions(void);

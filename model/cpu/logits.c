@@ -1,0 +1,100 @@
+/* What is done with logits: the loss, and the choice of a token. Columns from `vocab` on are padding. */
+#include <string.h>
+
+#include "model/cpu/kernels.h"
+
+VECTORISED void cross_entropy_row(const Op *op, int64_t row) {
+    float *logits = floats(op->cross_entropy.logits, row), *loss = floats(op->cross_entropy.losses, row);
+    int32_t target = integers(op->cross_entropy.targets)[row];
+    int64_t live = target < 0 ? 0 : op->vocab;
+    *loss = 0;
+    if (live) {
+        float most = largest_of(logits, live), shortfall = most - logits[target], sum = exponentiate(logits, live, most);
+        *loss = logf(sum) + shortfall;
+        if (!op->out.data) return;
+        scale_by(logits, op->alpha / sum, live);
+        logits[target] -= op->alpha;
+    }
+    if (op->out.data) memset(logits + live, 0, (op->out.cols - live) * sizeof *logits);
+}
+
+void cpu_cross_entropy(const Op *op, int pieces) {
+    (void)pieces;
+#pragma omp parallel for
+    for (int64_t row = 0; row < op->cross_entropy.logits.rows; row++) cross_entropy_row(op, row);
+}
+
+void cpu_add_loss(const Op *op, int pieces) {
+    (void)pieces;
+    double sum = 0;
+    for (int64_t row = 0; row < op->add_loss.losses.rows; row++) sum += *floats(op->add_loss.losses, row);
+    ((UpdateState *)op->add_loss.state.data)->loss_so_far += sum * op->alpha;
+}
+
+/* The weight of the scores whose keys reach `least`: their number, or with `weights` the sum of those. */
+EVERYWHERE float weight_from(const float *scores, const float *weights, int vocab, uint32_t least) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int id = 0; id < vocab; id++) {
+        float weight = weights ? weights[id] : 1;
+        sum += ordered_key(scores[id]) >= least ? weight : 0;
+    }
+    return sum;
+}
+
+/* The highest key from which the weight is still `wanted`. */
+EVERYWHERE uint32_t threshold(const float *scores, const float *weights, int vocab, float wanted) {
+    uint32_t least = 0;
+    for (uint32_t bit = 1U << 31; bit; bit >>= 1) {
+        float weight = weight_from(scores, weights, vocab, least | bit);
+        if (weight >= wanted) least |= bit;
+        if (weight == wanted) break;
+    }
+    return least;
+}
+
+VECTORISED int32_t choose(const Op *op, float *scores, float *spare, uint64_t stream, int position) {
+    Choice choice = op->choice;
+    int vocab = op->vocab, broken = 0;
+    for (int id = 0; id < vocab; id++) broken |= !(fabsf(scores[id]) < INFINITY);
+    if (broken) return NO_TOKEN;
+
+    float most = largest_of(scores, vocab);
+    uint32_t least = ordered_key(most);
+    if (choice.temperature > 0) {
+        for (int id = 0; id < vocab; id++) scores[id] = (scores[id] - most) / choice.temperature;
+        least = choice.top_k && choice.top_k < vocab ? threshold(scores, NULL, vocab, (float)choice.top_k) : 0;
+    }
+    if (choice.temperature > 0 && choice.top_p < 1) {
+        for (int id = 0; id < vocab; id++) spare[id] = exponential(scores[id]);
+        least = larger(least, threshold(scores, spare, vocab, choice.top_p * weight_from(scores, spare, vocab, least)));
+    }
+    int32_t best = NO_TOKEN;
+    float best_score = -INFINITY;
+    for (int id = 0; id < vocab; id++) {
+        if (ordered_key(scores[id]) < least) continue;
+        float score = scores[id] + (choice.temperature > 0 ? gumbel_noise(stream, position, id) : 0);
+        if (score > best_score) best = id, best_score = score;
+    }
+    return best;
+}
+
+size_t cpu_pick_scratch(const Op *op) { return view_bytes(op->pick.logits); }
+
+void cpu_pick(const Op *op, int pieces) {
+    (void)pieces;
+    int32_t *tokens = integers(op->pick.tokens), *places = integers(op->pick.places), *picked = integers(op->out);
+#pragma omp parallel for if (op->out.rows > 1)
+    for (int64_t row = 0; row < op->out.rows; row++) {
+        picked[row] = NO_TOKEN;
+        if (places[row] == NO_PLACE) continue;
+        int position = places[row] % op->seq;
+        const int32_t *history = tokens + places[row] - position;
+        float *scores = floats(op->pick.logits, row), *spare = (float *)op->scratch.data + row * op->pick.logits.cols;
+        /* In two passes, so that a token that the row has twice is penalised once. */
+        for (int i = 0; i <= position; i++) spare[history[i]] = penalised(scores[history[i]], op->choice.repetition_penalty);
+        for (int i = 0; i <= position; i++) scores[history[i]] = spare[history[i]];
+        picked[row] = choose(op, scores, spare, ((const uint64_t *)op->pick.streams.data)[row], position);
+        append_token(picked[row], tokens, &places[row], op->seq);
+    }
+}

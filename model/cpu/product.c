@@ -1,0 +1,119 @@
+/* Products, cut into tiles that each get their bias, addend and GELU while they are still in the cache. */
+#include <dnnl.h>
+#include <string.h>
+
+#include "model/cpu/kernels.h"
+
+enum { TILE_ROWS = 512, TILE_COLS = 768, SMALLEST_TILE = 32, LANES = 16 };
+
+/* With this few rows, as in decoding, a product is one read of b, and oneDNN's packing of b would double that. */
+enum { FEW_ROWS = 8, STREAMS = 8 };
+
+typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
+
+void cpu_multiply(int64_t m, int64_t n, int64_t k, float alpha, Operand a, Operand b, float beta, float *out, int64_t out_leading) {
+    dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, alpha, a.values, a.leading, b.values, b.leading, beta, out, out_leading);
+}
+
+/* out += a b, reading b's rows STREAMS at a time. */
+VECTORISED void add_few_rows(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float *out, int64_t out_leading) {
+    for (int64_t first = 0; first < k; first += STREAMS)
+        for (int64_t col = 0; col < n; col += LANES) {
+            Lanes lines[STREAMS];
+            for (int i = 0; i < STREAMS; i++) {
+                const float *line = b.values + (first + i) * b.leading + col;
+                __builtin_prefetch(line + STREAMS * b.leading, 0, 2);
+                lines[i] = *(const Lanes *)line;
+            }
+            for (int64_t row = 0; row < m; row++) {
+                Lanes *sums = (Lanes *)(out + row * out_leading + col), sum = *sums;
+                for (int i = 0; i < STREAMS; i++) sum += a.values[row * a.leading + first + i] * lines[i];
+                *sums = sum;
+            }
+        }
+}
+
+/* The same for a b that is stored by columns. */
+VECTORISED void add_few_rows_transposed(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float *out, int64_t out_leading) {
+    for (int64_t col = 0; col < n; col += STREAMS)
+        for (int64_t row = 0; row < m; row++) {
+            Lanes sums[STREAMS] = {0};
+            for (int64_t at = 0; at < k; at += LANES) {
+                /* The next columns are fetched a share with each row, so that memory never idles. */
+                if (at / LANES % m == row)
+                    for (int i = 0; i < STREAMS; i++) __builtin_prefetch(b.values + (col + STREAMS + i) * b.leading + at, 0, 2);
+                Lanes values = *(const Lanes *)(a.values + row * a.leading + at);
+                for (int i = 0; i < STREAMS; i++) sums[i] += values * *(const Lanes *)(b.values + (col + i) * b.leading + at);
+            }
+            for (int i = 0; i < STREAMS; i++) {
+                float sum = 0;
+#pragma omp simd reduction(+ : sum)
+                for (int lane = 0; lane < LANES; lane++) sum += sums[i][lane];
+                out[row * out_leading + col + i] += sum;
+            }
+        }
+}
+
+typedef struct {
+    int64_t batch, row, col, rows, cols;
+} Tile;
+
+static float *corner(View view, int64_t batch, int64_t row, int64_t col) {
+    return view.data ? (float *)view.data + batch * view.batch_stride + row * view.row_stride + col * view.col_stride : NULL;
+}
+
+/* out = beta addend + bias */
+VECTORISED void start_tile(const Op *op, Tile tile, View out) {
+    const float *bias = corner(op->product.bias, 0, 0, tile.col), beta = op->beta;
+    for (int64_t row = tile.row; row < tile.row + tile.rows; row++) {
+        float *line = corner(out, tile.batch, row, tile.col);
+        const float *addend = corner(op->product.addend, tile.batch, row, tile.col);
+#pragma omp simd
+        for (int64_t i = 0; i < tile.cols; i++) line[i] = (addend ? beta * addend[i] : 0) + (bias ? bias[i] : 0);
+    }
+}
+
+VECTORISED void gelu_tile(Tile tile, View in, View out) {
+    for (int64_t row = tile.row; row < tile.row + tile.rows; row++) {
+        const float *from = corner(in, tile.batch, row, tile.col);
+        float *to = corner(out, tile.batch, row, tile.col);
+#pragma omp simd
+        for (int64_t i = 0; i < tile.cols; i++) to[i] = gelu(from[i]);
+    }
+}
+
+static bool has_few_rows(const Op *op) {
+    return op->out.rows <= FEW_ROWS && op->out.cols % LANES == 0 && op->product.a.cols % LANES == 0 && op->alpha == 1 && !view_is_transposed(op->product.a);
+}
+
+static void compute_tile(const Op *op, Tile tile) {
+    View a = op->product.a, b = op->product.b, addend = op->product.addend;
+    View sums = op->product.before_gelu.data ? op->product.before_gelu : op->out;
+    Operand left = {corner(a, tile.batch, tile.row, 0), view_leading(a), view_is_transposed(a)};
+    Operand right = {corner(b, tile.batch, 0, tile.col), view_leading(b), view_is_transposed(b)};
+    float *out = corner(sums, tile.batch, tile.row, tile.col);
+
+    bool few = has_few_rows(op), started = few || op->product.bias.data || (addend.data && addend.data != sums.data);
+    if (started) start_tile(op, tile, sums);
+    if (few)
+        (right.transposed ? add_few_rows_transposed : add_few_rows)(tile.rows, tile.cols, a.cols, left, right, out, sums.row_stride);
+    else
+        cpu_multiply(tile.rows, tile.cols, a.cols, op->alpha, left, right, started ? 1 : op->beta, out, sums.row_stride);
+    if (op->transform == MAP_GELU) gelu_tile(tile, sums, op->out);
+}
+
+void cpu_product(const Op *op, int pieces) {
+    int64_t m = op->out.rows, n = op->out.cols;
+    int64_t down = divide_up(m, TILE_ROWS), across = divide_up(n, has_few_rows(op) ? 8 * TILE_COLS : TILE_COLS);
+    /* Enough tiles for every thread, and while they are few, an even number. */
+    for (int64_t tiles; (tiles = op->batch * down * across) < pieces || (tiles < 4 * pieces && tiles % 2);) {
+        if (larger(m / down, n / across) < 2 * SMALLEST_TILE) break;
+        m / down > n / across ? down++ : across++;
+    }
+    int64_t rows = round_up(divide_up(m, down), LANES), cols = round_up(divide_up(n, across), LANES);
+#pragma omp parallel for collapse(3) schedule(dynamic)
+    for (int64_t batch = 0; batch < op->batch; batch++)
+        for (int64_t col = 0; col < n; col += cols)
+            for (int64_t row = 0; row < m; row += rows)
+                compute_tile(op, (Tile){batch, row, col, smaller(rows, m - row), smaller(cols, n - col)});
+}

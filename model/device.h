@@ -1,0 +1,47 @@
+/* A back end: memory, copies, and lists of ops bound once and then replayed. It knows nothing of GPT-2.
+ * Work runs in the order asked for; only download and collect wait for it. */
+#pragma once
+#include "base/status.h"
+#include "model/ops.h"
+
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceKind;
+enum { MAILBOXES = 2, MAILBOX_BYTES = 256 };
+
+typedef struct Device Device;
+
+typedef struct {
+    void (*close)(Device *device);
+    size_t (*available)(Device *device);
+    Status (*allocate)(Device *device, size_t bytes, void **memory); /* zeroed */
+    void (*release)(Device *device, void *memory, size_t bytes);
+
+    /* `from` may be reused as soon as upload returns. */
+    Status (*upload)(Device *device, void *to, const void *from, size_t bytes);
+    Status (*download)(Device *device, void *to, const void *from, size_t bytes);
+    /* A small download in two halves, so that more work can be queued before waiting for it. */
+    Status (*post)(Device *device, int mailbox, const void *from, size_t bytes);
+    Status (*collect)(Device *device, int mailbox, void *to, size_t bytes);
+
+    /* Sees each op before it has addresses. Refuses what it cannot run. */
+    Status (*prepare)(Device *device, const Op *op, size_t *scratch_bytes);
+    /* The ops outlive the executable. Binding changes none of their operands. */
+    Status (*bind)(Device *device, const Op *ops, int count, void **executable);
+    Status (*launch)(Device *device, void *executable);
+    void (*unbind)(Device *device, void *executable);
+} Backend;
+
+struct Device {
+    const Backend *backend;
+    DeviceKind kind;
+    char name[320];
+    double peak_flops; /* dense bf16; 0 where unknown */
+    bool has_fp8;
+    int pieces; /* how many parts the CPU cuts a product into. Rounding depends on this and not on the threads. */
+};
+
+/* DEVICE_AUTO takes the GPU, or says in one line why it takes the CPU. */
+Status device_open(DeviceKind kind, Device **device);
+void device_close(Device **device);
+
+/* The CUDA back end's libraries and their versions, or why it cannot be used. */
+const char *device_cuda_versions(void);

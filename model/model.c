@@ -1,0 +1,177 @@
+#include "model/model.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+Status model_open(Model *model, const Config *config, const Machine *machine) {
+    *model = (Model){.config = *config, .precision = machine->precision};
+    TRY(config_check(config));
+    model->params = params_open(config);
+    TRY(device_open(machine->device, &model->device));
+
+    Device *device = model->device;
+    if (!model->precision) model->precision = device->kind == DEVICE_CPU ? PRECISION_FP32 : PRECISION_BF16;
+    if (device->kind == DEVICE_CPU && model->precision != PRECISION_FP32)
+        return fail("the CPU computes in fp32; --precision bf16 and fp8 need a GPU");
+    if (model->precision == PRECISION_FP8 && !device->has_fp8)
+        return fail("--precision fp8 needs sm_89 or newer, and this is %s", device->name);
+    model->budget = device->backend->available(device);
+    if (machine->max_memory) model->budget = smaller(model->budget, machine->max_memory);
+    return OK;
+}
+
+void model_close(Model *model) {
+    for (int space = 0; space < SPACE_COUNT; space++)
+        if (model->spaces[space]) model->device->backend->release(model->device, model->spaces[space], model->bytes[space]);
+    device_close(&model->device);
+    params_close(&model->params);
+    arrfree(model->sorted);
+    *model = (Model){0};
+}
+
+static DType compute_type(const Model *model) { return model->precision == PRECISION_FP32 ? F32 : BF16; }
+
+static Status narrow(const Config *config, Plan *plan) {
+    if (plan->tokens.rows % FP8_MULTIPLE || config->width % FP8_MULTIPLE || config->inner % FP8_MULTIPLE)
+        return fail("--precision fp8 needs the width and batch x seq to be multiples of %d", FP8_MULTIPLE);
+    fp8_narrow(plan);
+    return OK;
+}
+
+Status model_plan(Model *model, const Request *request, Plan *plan) {
+    *plan = gpt2_describe(&model->config, &model->params, compute_type(model), request);
+    if (model->precision == PRECISION_FP8 && request->tokens_per_step) TRY(narrow(&model->config, plan));
+    arena_lay_out(plan);
+    /* Preparing can take a second of compiling, which a plan that is too large already doesn't deserve. */
+    if (model->spaces[SPACE_WEIGHTS] || plan->bytes[SPACE_ARENA] <= model->budget) {
+        EACH(op, plan->ops) {
+            size_t scratch = 0;
+            TRY(model->device->backend->prepare(model->device, op, &scratch));
+            if (scratch) op->scratch = plan_temporary(plan, BYTES, 1, scratch);
+        }
+        arena_lay_out(plan);
+    }
+    if (!model->spaces[SPACE_WEIGHTS])
+        for (int space = 0; space < SPACE_COUNT; space++) model->bytes[space] = larger(model->bytes[space], plan->bytes[space]);
+    return OK;
+}
+
+void model_close_plan(Model *model, Plan *plan) {
+    Device *device = model->device;
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        if (plan->executables[stage]) device->backend->unbind(device, plan->executables[stage]);
+    if (plan->ports) device->backend->release(device, plan->ports, plan->bytes[SPACE_PORTS]);
+    if (plan->own_arena) device->backend->release(device, plan->own_arena, plan->bytes[SPACE_ARENA]);
+    arrfree(plan->ops);
+    arrfree(plan->temporaries);
+    arrfree(plan->scales);
+    *plan = (Plan){0};
+}
+
+size_t model_bytes(const Model *model) {
+    size_t total = 0;
+    for (int space = 0; space < SPACE_COUNT; space++) total += model->bytes[space];
+    return total;
+}
+
+void model_forget_plans(Model *model) { memset(model->bytes, 0, sizeof model->bytes); }
+
+static Status import_roles(Model *model) {
+    AUTO_FREE uint8_t *roles = memory_zeroed(model->bytes[SPACE_ROLES], 1);
+    EACH(param, model->params.list)
+        memset(roles + param->offset / ROLE_SPAN, param->role, divide_up(param->padded_rows * param->cols, ROLE_SPAN));
+    return model_import(model, SPACE_ROLES, roles);
+}
+
+Status model_allocate(Model *model) {
+    if (model_bytes(model) > model->budget)
+        return fail("this needs %s of memory, and %s is available", text_bytes(model_bytes(model)).text, text_bytes(model->budget).text);
+    for (int space = 0; space < SPACE_COUNT; space++)
+        if (model->bytes[space] && space != SPACE_PORTS)
+            TRY(model->device->backend->allocate(model->device, model->bytes[space], &model->spaces[space]));
+    return model->bytes[SPACE_ROLES] ? import_roles(model) : OK;
+}
+
+static void *address(const Model *model, const Plan *plan, View view) {
+    if (view.buffer == NO_BUFFER) return NULL;
+    if (view.buffer == SPACE_PORTS) return (char *)plan->ports + view.offset;
+    if (view.buffer < SPACE_COUNT) return (char *)model->spaces[view.buffer] + view.offset;
+    char *arena = plan->own_arena ? plan->own_arena : model->spaces[SPACE_ARENA];
+    return arena + plan->temporaries[view.buffer - SPACE_COUNT].offset + view.offset;
+}
+
+Status model_bind(Model *model, Plan *plan) {
+    Device *device = model->device;
+    TRY(device->backend->allocate(device, plan->bytes[SPACE_PORTS], &plan->ports));
+    if (plan->bytes[SPACE_ARENA] > model->bytes[SPACE_ARENA])
+        TRY(device->backend->allocate(device, plan->bytes[SPACE_ARENA], &plan->own_arena));
+    if (plan->scales) TRY(model_import(model, SPACE_SCALES, plan->scales));
+    if (plan->token_order.buffer) arrsetlen(model->sorted, plan->token_order.rows + plan->token_starts.rows + 1);
+
+    EACH(op, plan->ops)
+        for (View *view = op->views; view < op->views + OP_VIEWS; view++) view->data = address(model, plan, *view);
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
+        int first, count = plan_stage(plan, stage, &first);
+        if (count) TRY(device->backend->bind(device, plan->ops + first, count, &plan->executables[stage]));
+    }
+    model->plans_compiled++;
+    return OK;
+}
+
+Status model_run(Model *model, const Plan *plan, Stage stage) {
+    return model->device->backend->launch(model->device, plan->executables[stage]);
+}
+
+Status model_write(Model *model, const Plan *plan, View view, const void *values) {
+    return model->device->backend->upload(model->device, address(model, plan, view), values, view_bytes(view));
+}
+
+Status model_read(Model *model, const Plan *plan, View view, void *values) {
+    return model->device->backend->download(model->device, values, address(model, plan, view), view_bytes(view));
+}
+
+/* A counting sort, so that the embedding's gradient is summed in a fixed order on a fixed grid. */
+static Status write_token_order(Model *model, const Plan *plan, const int32_t *tokens) {
+    int64_t count = plan->token_order.rows, ids = plan->token_starts.rows - 1;
+    int32_t *order = model->sorted, *starts = order + count;
+    memset(starts, 0, (ids + 2) * sizeof *starts);
+    for (int64_t i = 0; i < count; i++) starts[tokens[i] + 2]++;
+    for (int64_t id = 0; id < ids; id++) starts[id + 2] += starts[id + 1];
+    for (int32_t i = 0; i < count; i++) order[starts[tokens[i] + 1]++] = i;
+    TRY(model_write(model, plan, plan->token_order, order));
+    return model_write(model, plan, plan->token_starts, starts);
+}
+
+static Status forward(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets) {
+    TRY(model_write(model, plan, plan->tokens, inputs));
+    TRY(model_write(model, plan, plan->targets, targets));
+    return model_run(model, plan, STAGE_FORWARD);
+}
+
+Status model_learn(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets) {
+    TRY(forward(model, plan, inputs, targets));
+    TRY(write_token_order(model, plan, inputs));
+    return model_run(model, plan, STAGE_BACKWARD);
+}
+
+Status model_update(Model *model, const Plan *plan, const UpdateSettings *settings, int mailbox) {
+    _Static_assert(sizeof(UpdateState) <= MAILBOX_BYTES, "the outcome must fit a mailbox");
+    TRY(model_write(model, plan, plan->settings, settings));
+    TRY(model_run(model, plan, STAGE_UPDATE));
+    return model->device->backend->post(model->device, mailbox, model->spaces[SPACE_UPDATE], sizeof(UpdateState));
+}
+
+Status model_collect(Model *model, int mailbox, UpdateState *outcome) {
+    return model->device->backend->collect(model->device, mailbox, outcome, sizeof *outcome);
+}
+
+Status model_losses(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets, float *losses) {
+    TRY(forward(model, plan, inputs, targets));
+    TRY(model_run(model, plan, STAGE_LOSS));
+    return model_read(model, plan, plan->losses, losses);
+}
+
+Flops model_flops(const Config *config) {
+    double width = config->width, layers = config->layers;
+    return (Flops){2 * layers * width * (4 * width + 2 * config->inner), 4 * layers * width, 2 * width * config->vocab};
+}

@@ -1,0 +1,71 @@
+/* A GPT-2 on a device: its weights, and the memory that its plans share.
+ *
+ *     model_open, model_plan for each request, model_allocate, weights in, model_bind, model_run... */
+#pragma once
+#include "model/device.h"
+#include "model/plan.h"
+
+typedef struct {
+    DeviceKind device;
+    Precision precision;
+    int threads;       /* 0: every core */
+    size_t max_memory; /* 0: what the device has free */
+} Machine;
+
+typedef struct {
+    Config config;
+    Params params;
+    Device *device;
+    Precision precision;
+    size_t budget;             /* the most that the spaces may take */
+    size_t bytes[SPACE_COUNT]; /* the most that any plan made before model_allocate needs */
+    void *spaces[SPACE_COUNT];
+    int plans_compiled;
+    int32_t *sorted; /* room to sort a batch's tokens */
+} Model;
+
+Status model_open(Model *model, const Config *config, const Machine *machine);
+void model_close(Model *model);
+
+/* Describes and lays out a plan, allocating nothing on the device. Until model_allocate, this raises model->bytes. */
+Status model_plan(Model *model, const Request *request, Plan *plan);
+void model_close_plan(Model *model, Plan *plan);
+/* The memory that the plans so far need; model_forget_plans starts that count again. */
+size_t model_bytes(const Model *model);
+void model_forget_plans(Model *model);
+
+/* Refuses what is past the budget, saying how much is needed. */
+Status model_allocate(Model *model);
+/* Compiles each stage into an executable. A plan too large for the shared arena gets its own. */
+Status model_bind(Model *model, Plan *plan);
+Status model_run(Model *model, const Plan *plan, Stage stage);
+
+/* Copies a whole view of a bound plan. Reading waits for the work queued so far. */
+Status model_write(Model *model, const Plan *plan, View view, const void *values);
+Status model_read(Model *model, const Plan *plan, View view, void *values);
+
+/* Queues the forward and backward of one micro-batch, whose gradient joins this step's. */
+Status model_learn(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets);
+/* Queues the step's update, whose outcome model_collect then waits for. */
+Status model_update(Model *model, const Plan *plan, const UpdateSettings *settings, int mailbox);
+Status model_collect(Model *model, int mailbox, UpdateState *outcome);
+/* Each token's loss. A negative target gives 0. */
+Status model_losses(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets, float *losses);
+
+/* Fills SPACE_WEIGHTS or a moment, asking `read` for each parameter's rows x cols values in turn. */
+typedef Status (*ParamReader)(void *context, const Param *param, float *values);
+Status model_fill(Model *model, Space space, ParamReader read, void *context);
+Status model_initialise(Model *model, uint64_t seed);
+/* The space that holds the weights in fp32, in a model that trains. */
+Space model_master_space(const Model *model);
+/* Copies a whole space out, or in. */
+Status model_export(Model *model, Space space, void *values);
+Status model_import(Model *model, Space space, const void *values);
+
+/* Floating-point operations of a forward pass. */
+typedef struct {
+    double position; /* the blocks' products, for one token */
+    double pair;     /* attention, for one query and one key */
+    double head;     /* one token's logits */
+} Flops;
+Flops model_flops(const Config *config);

@@ -1,0 +1,76 @@
+/* The update as ops: measure the gradient, orthogonalise the block matrices' momenta under Muon, then step. */
+#include "base/memory.h"
+#include "model/plan.h"
+
+/* Keller Jordan's quintic, which takes every singular value to about 1 in five rounds. */
+enum { NEWTON_SCHULZ_ROUNDS = 5 };
+static const float QUINTIC[] = {3.4445F, -4.7750F, 2.0315F};
+
+/* One matrix for each layer, in a temporary. */
+static View stack(Plan *plan, int layers, int64_t rows, int64_t cols) {
+    View view = view_rows(plan_temporary(plan, plan->dtype, layers * rows, cols), 0, rows);
+    view.batch_stride = rows * cols;
+    return view;
+}
+
+static void stacked_product(Plan *plan, int layers, View out, float alpha, View a, View b, float beta, View addend) {
+    plan_append(plan, (Op){OP_PRODUCT, .out = out, .product = {a, b, addend}, .batch = layers, .alpha = alpha, .beta = beta});
+}
+
+/* x <- q0 x + (q1 G + q2 G G) x, where G is the Gram matrix of x's shorter side. Both x and result are overwritten. */
+static void orthogonalise(Plan *plan, int layers, View x, View result) {
+    _Static_assert(NEWTON_SCHULZ_ROUNDS % 2, "the last round must write the result");
+    bool wide = x.rows <= x.cols;
+    int64_t side = smaller(x.rows, x.cols);
+    View gram = stack(plan, layers, side, side), mixer = stack(plan, layers, side, side), next = result;
+    for (int round = 1; round <= NEWTON_SCHULZ_ROUNDS; round++) {
+        /* The result gets the root mean square of an AdamW step, 0.2, so that one rate serves every shape. */
+        float size = round == NEWTON_SCHULZ_ROUNDS ? 0.2F * sqrtf((float)larger(x.rows, x.cols)) : 1;
+        View lines = wide ? x : view_transposed(x), written = next;
+        stacked_product(plan, layers, gram, 1, lines, view_transposed(lines), 0, (View){0});
+        stacked_product(plan, layers, mixer, QUINTIC[2], gram, gram, QUINTIC[1], gram);
+        stacked_product(plan, layers, next, size, wide ? mixer : x, wide ? x : mixer, size * QUINTIC[0], x);
+        next = x, x = written;
+    }
+}
+
+/* Part `part` of `parts` of a first-block matrix, in a flat vector; the other layers' follow at batch_stride. */
+static View matrices(View flat, const Params *params, int index, int part, int parts) {
+    const Param *block = &params->list[PARAM_FIRST_BLOCK], *param = &block[index];
+    View view = view_dense(flat.buffer, param->offset * dtype_bytes(flat.dtype), flat.dtype, param->rows, param->cols);
+    view.batch_stride = block[BLOCK_PARAMS].offset - block->offset;
+    return view_cols(view, part * param->cols / parts, param->cols / parts);
+}
+
+static void muon(Plan *plan, int layers, const Params *params, const Op *update) {
+    for (int index = 0; index < BLOCK_PARAMS; index++) {
+        const Param *param = &params->list[PARAM_FIRST_BLOCK + index];
+        int parts = index == BLOCK_QKV ? 3 : role_is_block_matrix(param->role);
+        for (int part = 0; part < parts; part++) {
+            View gradient = matrices(update->update.gradients, params, index, part, parts);
+            View mean = matrices(update->update.mean, params, index, part, parts);
+            View ahead = stack(plan, layers, gradient.rows, gradient.cols);
+            plan_append(plan, (Op){OP_MOMENTUM, .out = ahead, .momentum = {gradient, mean, plan->settings, update->update.state}, .batch = layers});
+            orthogonalise(plan, layers, ahead, matrices(update->update.directions, params, index, part, parts));
+        }
+    }
+}
+
+void optimizer_append(Plan *plan, const Config *config, const Params *params) {
+    View weights = view_dense(SPACE_WEIGHTS, 0, plan->dtype, 1, params->elements);
+    plan->settings = plan_claim(plan, SPACE_PORTS, BYTES, 1, sizeof(UpdateSettings));
+    Op op = {OP_UPDATE, .out = plan->dtype == F32 ? weights : plan_twin(plan, weights, SPACE_MASTER),
+             .update = {.rounded = plan->dtype == F32 ? (View){0} : weights,
+                        .gradients = plan_twin(plan, weights, SPACE_GRADIENTS),
+                        .mean = plan_twin(plan, weights, SPACE_MOMENT_1),
+                        .square = plan_twin(plan, weights, SPACE_MOMENT_2),
+                        .roles = plan_space(plan, SPACE_ROLES, 0, BYTES, 1, params->elements / ROLE_SPAN),
+                        .settings = plan->settings,
+                        .state = plan_space(plan, SPACE_UPDATE, 0, BYTES, 1, sizeof(UpdateState))}};
+    plan_append(plan, (Op){OP_MEASURE, .measure = {op.update.gradients, plan->settings, op.update.state}});
+    if (plan->request.optimizer == OPTIMIZER_MUON) {
+        op.update.directions = plan_claim(plan, SPACE_DIRECTIONS, plan->dtype, 1, params->elements);
+        muon(plan, config->layers, params, &op);
+    }
+    plan_append(plan, op);
+}

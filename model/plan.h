@@ -1,0 +1,71 @@
+/* A plan: the flat list of ops that answers one request, finished by small passes, bound once and then replayed.
+ *
+ *     gpt2_describe -> backward_append, optimizer_append -> fp8_narrow -> arena_lay_out -> model_bind */
+#pragma once
+#include "model/ops.h"
+
+typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_FP8 } Precision;
+extern const char *const PRECISION_NAMES[];
+typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_MUON } Optimizer;
+
+typedef struct {
+    int rows, seq;
+    int cached_tokens; /* not 0: a pass over this many places of a (rows, seq) cache, in place of rows x seq tokens */
+    int picks;         /* rows that STAGE_PICK chooses a token for */
+    Choice choice;
+    bool losses;             /* STAGE_LOSS */
+    int64_t tokens_per_step; /* not 0: STAGE_BACKWARD and STAGE_UPDATE, on the mean loss of so many tokens */
+    Optimizer optimizer;
+    bool recompute; /* keep only each block's input, and run the block again in backward */
+} Request;
+
+typedef struct {
+    size_t bytes, offset;
+    int first_op, last_op; /* -1 if no op uses it */
+} Temporary;
+
+typedef struct {
+    Request request;
+    DType dtype;           /* the compute type */
+    Op *ops;               /* growable array, stage after stage */
+    Temporary *temporaries; /* growable array; buffer SPACE_COUNT + i */
+    Fp8Scale *scales;      /* growable array: SPACE_SCALES before the first step */
+    size_t bytes[SPACE_COUNT];
+
+    /* The host's side. Each is absent unless a stage needs it. */
+    View tokens, targets, losses;  /* one for each token */
+    View places, streams, picked;  /* one for each pick or cached token */
+    View token_order, token_starts; /* the tokens' indices sorted by id, for the embedding's gradient */
+    View settings;                 /* an UpdateSettings */
+
+    Stage stage; /* where plan_append is */
+    int block;
+
+    void *ports, *own_arena, *executables[STAGE_COUNT];
+} Plan;
+
+/* The pointer holds until the next append. */
+Op *plan_append(Plan *plan, Op op);
+View plan_temporary(Plan *plan, DType dtype, int64_t rows, int64_t cols);
+/* A view of a space that the plan then needs to be that large. */
+View plan_space(Plan *plan, Space space, size_t offset, DType dtype, int64_t rows, int64_t cols);
+/* The next free part of a space. */
+View plan_claim(Plan *plan, Space space, DType dtype, int64_t rows, int64_t cols);
+/* The same elements of another flat vector, which is fp32. */
+View plan_twin(Plan *plan, View weight, Space space);
+/* out += a b */
+void plan_accumulate(Plan *plan, View out, View a, View b);
+
+/* The index of every op of a stage lies in [*first, *first + count), and the count is returned. */
+int plan_stage(const Plan *plan, Stage stage, int *first);
+
+/* ---- The passes ---- */
+
+Plan gpt2_describe(const Config *config, const Params *params, DType dtype, const Request *request);
+/* Appends the gradient of every STAGE_FORWARD op, given that of the last one's output. */
+void backward_append(Plan *plan, View d_output);
+void optimizer_append(Plan *plan, const Config *config, const Params *params);
+/* Gives the linear products fp8 operands, cast by the ops that produce them wherever those can. */
+void fp8_narrow(Plan *plan);
+/* Places the temporaries so that no two live ones overlap, and sets bytes[SPACE_ARENA]. */
+void arena_lay_out(Plan *plan);

@@ -1,0 +1,26 @@
+/* What a sampling round computed, against what its text needed. */
+#pragma once
+#include <jansson.h>
+
+#include "model/model.h"
+#include "sample/settings.h"
+
+typedef struct {
+    SamplerKind sampler;
+    int64_t forwards;
+    /* Sums over the forwards. A pair is a query and a key that attention scores. */
+    struct {
+        int64_t rows, positions, pairs;
+    } useful, computed;
+    double seconds;
+} Padding;
+
+/* A row of `length` tokens that a forward continues. */
+void padding_count_useful(Padding *padding, int length);
+/* A forward over (rows, seq). */
+void padding_count_grid(Padding *padding, int rows, int seq);
+
+/* The `padding` record. `wall_share` is sampling's share of the run so far. */
+json_t *padding_record(const Padding *padding, const Config *config, double wall_share);
+/* The same in words, as indented lines; allocated. */
+char *padding_explain(const Padding *padding, const Config *config, double wall_share);

@@ -1,0 +1,24 @@
+/* Prompts as text and as tokens, and samples back as text. */
+#pragma once
+#include "sample/sampler.h"
+
+enum { MAX_SAMPLES = 10000000 };
+
+typedef struct {
+    const Tokenizer *tokenizer;
+    const char **texts; /* growable array of the settings' strings */
+    Token **tokens;     /* growable array of growable arrays */
+} Prompts;
+
+/* Refuses a prompt that leaves no room in `seq` tokens, and says if one will be cut short. An empty prompt starts
+ * from end-of-text; so does the default one where it does not fit. */
+Status prompts_open(Prompts *prompts, const SampleSettings *settings, const Tokenizer *tokenizer, int seq);
+void prompts_close(Prompts *prompts);
+
+/* Appends a file's lines to an AUTO_STRINGS array, without the blank ones. "-" is stdin. */
+Status prompts_read(const char *path, char ***texts);
+
+/* The continuation's bytes, as a growable array. */
+char *sample_bytes(const Prompts *prompts, const Sample *sample);
+/* The `sample` record. */
+json_t *sample_record(const Prompts *prompts, const Sample *sample);

@@ -1,0 +1,237 @@
+#include "sample/sampler.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "model/plan_cache.h"
+
+const char *const SAMPLER_NAMES[] = {"padded", "fitted", "cached", NULL};
+
+enum { SHORTEST_FITTED_ROW = 16, LONGEST_PREFILL = 512 };
+
+typedef struct {
+    Sample *sample; /* NULL while the slot is free */
+    int length;     /* of the prompt and the continuation together */
+    bool fresh;     /* its prompt is not in the cache yet */
+} Slot;
+
+struct Sampler {
+    Model *model;
+    SampleSettings settings;
+    Token *const *prompts;
+    Token end_of_text;
+    int rows, seq;
+    int longest; /* that any row can grow to */
+    PlanCache plans;
+    const Plan *training;
+
+    Sample *samples;
+    int waiting; /* the first sample that has had no slot */
+    Slot *slots;
+    bool changed; /* a slot was filled or freed since the device last heard */
+    uint64_t seed;
+    Padding padding;
+    int32_t *tokens, *places, *picked; /* growable arrays on their way to and from the device */
+    uint64_t *streams;
+};
+
+Sampler *sampler_open(Model *model, const SampleSettings *settings, Token *const *prompts, Token end_of_text, int seq) {
+    Sampler *sampler = memory_zeroed(1, sizeof *sampler);
+    *sampler = (Sampler){model, *settings, prompts, end_of_text, .seq = seq, .plans.model = model};
+    for (int prompt = 0; prompt < arrlen(prompts); prompt++) {
+        sampler->longest = (int)larger(sampler->longest, smaller(arrlen(prompts[prompt]) + settings->max_new_tokens, seq));
+        for (int i = 0; i < settings->samples; i++) arrput(sampler->samples, (Sample){.prompt = prompt});
+    }
+    return sampler;
+}
+
+void sampler_close(Sampler **handle) {
+    Sampler *sampler = *handle;
+    if (!sampler) return;
+    plan_cache_close(&sampler->plans);
+    EACH(sample, sampler->samples) arrfree(sample->tokens);
+    arrfree(sampler->samples);
+    arrfree(sampler->slots);
+    arrfree(sampler->tokens);
+    arrfree(sampler->places);
+    arrfree(sampler->picked);
+    arrfree(sampler->streams);
+    free(sampler);
+    *handle = NULL;
+}
+
+const Sample *sampler_samples(const Sampler *sampler) { return sampler->samples; }
+
+/* The plan of a step on the first `rows` slots, whose longest row has `length` tokens. */
+static Request step_request(const Sampler *sampler, int rows, int length) {
+    int slots = (int)arrlen(sampler->slots);
+    Request request = {sampler->rows, sampler->seq, .picks = slots, .choice = sampler->settings.choice};
+    if (sampler->settings.kind == SAMPLER_FITTED) {
+        request.rows = request.picks = plan_bucket(rows, slots);
+        request.seq = plan_bucket(larger(length, SHORTEST_FITTED_ROW), sampler->seq);
+    } else if (sampler->settings.kind == SAMPLER_CACHED) {
+        request.rows = request.cached_tokens = slots;
+        request.seq = sampler->longest;
+    }
+    return request;
+}
+
+static Request largest_step(const Sampler *sampler) { return step_request(sampler, (int)arrlen(sampler->slots), sampler->longest); }
+
+static Request prefill_request(const Sampler *sampler, int64_t tokens) {
+    return (Request){(int)arrlen(sampler->slots), sampler->longest, .cached_tokens = plan_bucket(tokens, LONGEST_PREFILL)};
+}
+
+/* The prefill of the samples that get a slot first. */
+static Request first_prefill(const Sampler *sampler) {
+    int64_t tokens = 0;
+    for (int i = 0; i < arrlen(sampler->slots); i++) tokens += arrlen(sampler->prompts[sampler->samples[i].prompt]) - 1;
+    return prefill_request(sampler, tokens);
+}
+
+Status sampler_plan(Sampler *sampler, int rows, Request *training) {
+    const SampleSettings *settings = &sampler->settings;
+    int slots = !settings->slots ? rows : settings->kind == SAMPLER_PADDED ? (int)smaller(settings->slots, rows) : settings->slots;
+    sampler->rows = rows;
+    arrsetlen(sampler->slots, smaller(slots, arrlen(sampler->samples)));
+    Request step = largest_step(sampler), prefill = first_prefill(sampler);
+    if (settings->kind == SAMPLER_PADDED && training) {
+        training->picks = step.picks, training->choice = step.choice;
+        return OK;
+    }
+    if (settings->kind == SAMPLER_CACHED) TRY(plan_cache_reserve(&sampler->plans, &prefill));
+    return plan_cache_reserve(&sampler->plans, &step);
+}
+
+Status sampler_bind(Sampler *sampler, const Plan *training) {
+    SamplerKind kind = sampler->settings.kind;
+    Request step = largest_step(sampler), prefill = first_prefill(sampler);
+    const Plan *plan;
+    if (kind == SAMPLER_PADDED) sampler->training = training;
+    if (kind == SAMPLER_CACHED) TRY(plan_cache_get(&sampler->plans, &prefill, &plan));
+    return sampler->training ? OK : plan_cache_get(&sampler->plans, &step, &plan);
+}
+
+static void fill_free_slots(Sampler *sampler) {
+    EACH(slot, sampler->slots) {
+        if (slot->sample || sampler->waiting == arrlen(sampler->samples)) continue;
+        Sample *sample = &sampler->samples[sampler->waiting++];
+        *slot = (Slot){sample, (int)arrlen(sampler->prompts[sample->prompt]), true};
+        sampler->changed = true;
+    }
+}
+
+/* Gives the plan each slot's tokens, padded with zeros, its place and its random stream. */
+static Status write_slots(Sampler *sampler, const Plan *plan) {
+    int seq = plan->request.seq, rows = plan->request.picks;
+    arrsetlen(sampler->tokens, plan->tokens.rows);
+    arrsetlen(sampler->places, rows);
+    arrsetlen(sampler->streams, rows);
+    memset(sampler->tokens, 0, view_bytes(plan->tokens));
+    for (int row = 0; row < rows; row++) {
+        const Slot *slot = &sampler->slots[row];
+        sampler->places[row] = NO_PLACE, sampler->streams[row] = 0;
+        if (!slot->sample) continue;
+        int32_t *next = sampler->tokens + (int64_t)row * seq;
+        EACH(token, sampler->prompts[slot->sample->prompt]) *next++ = *token;
+        EACH(token, slot->sample->tokens) *next++ = *token;
+        sampler->places[row] = row * seq + slot->length - 1;
+        sampler->streams[row] = random_bits(random_bits(sampler->seed, RANDOM_SAMPLES), slot->sample - sampler->samples);
+    }
+    TRY(model_write(sampler->model, plan, plan->tokens, sampler->tokens));
+    TRY(model_write(sampler->model, plan, plan->places, sampler->places));
+    return model_write(sampler->model, plan, plan->streams, sampler->streams);
+}
+
+/* Puts fresh prompts into the cache, packed together, all but each one's last token, which a step then takes. */
+static Status prefill(Sampler *sampler) {
+    AUTO_ARRAY int32_t *places = NULL;
+    EACH(slot, sampler->slots) {
+        for (int position = 0; slot->fresh && position < slot->length - 1; position++) {
+            arrput(places, (int32_t)(slot - sampler->slots) * sampler->longest + position);
+            sampler->padding.computed.pairs += position + 1;
+        }
+        slot->fresh = false;
+    }
+    for (int64_t done = 0; done < arrlen(places);) {
+        Request request = prefill_request(sampler, arrlen(places) - done);
+        const Plan *plan;
+        TRY(plan_cache_get(&sampler->plans, &request, &plan));
+        while (arrlen(places) < done + request.cached_tokens) arrput(places, NO_PLACE);
+        TRY(model_write(sampler->model, plan, plan->places, places + done));
+        TRY(model_run(sampler->model, plan, STAGE_FORWARD));
+        done += request.cached_tokens;
+        sampler->padding.computed.positions += request.cached_tokens;
+    }
+    return OK;
+}
+
+/* The device moves tokens and places on by itself, and hears from the host only when a slot changes hands. */
+static Status launch_cached(Sampler *sampler, const Request *request, const Plan **plan) {
+    TRY(plan_cache_get(&sampler->plans, request, plan));
+    if (sampler->changed) {
+        TRY(write_slots(sampler, *plan));
+        TRY(prefill(sampler));
+        TRY(plan_cache_get(&sampler->plans, request, plan));
+    }
+    sampler->changed = false;
+    sampler->padding.computed.rows += request->rows;
+    sampler->padding.computed.positions += request->rows;
+    EACH(slot, sampler->slots) sampler->padding.computed.pairs += slot->length;
+    return model_run(sampler->model, *plan, STAGE_FORWARD);
+}
+
+static Status launch_grid(Sampler *sampler, const Request *request, const Plan **plan) {
+    *plan = sampler->training;
+    if (!*plan) TRY(plan_cache_get(&sampler->plans, request, plan));
+    padding_count_grid(&sampler->padding, request->rows, request->seq);
+    TRY(write_slots(sampler, *plan));
+    TRY(model_run(sampler->model, *plan, STAGE_FORWARD));
+    return model_run(sampler->model, *plan, STAGE_PICK);
+}
+
+static Status take_token(Sampler *sampler, Slot *slot, int32_t token) {
+    Sample *sample = slot->sample;
+    if (token == NO_TOKEN) return fail("cannot sample: the model's logits are not finite");
+    padding_count_useful(&sampler->padding, slot->length);
+    if (token == sampler->end_of_text && !sampler->settings.ignore_eos) {
+        sample->finish = FINISH_EOS;
+    } else {
+        arrput(sample->tokens, token);
+        if (++slot->length == sampler->seq || arrlen(sample->tokens) == sampler->settings.max_new_tokens) sample->finish = FINISH_LENGTH;
+    }
+    if (sample->finish) *slot = (Slot){0}, sampler->changed = true;
+    return OK;
+}
+
+static Status step(Sampler *sampler, int rows, int length) {
+    Request request = step_request(sampler, rows, length);
+    const Plan *plan;
+    TRY((request.cached_tokens ? launch_cached : launch_grid)(sampler, &request, &plan));
+    sampler->padding.forwards++;
+    arrsetlen(sampler->picked, request.picks);
+    TRY(model_read(sampler->model, plan, plan->picked, sampler->picked));
+    for (int row = 0; row < rows; row++)
+        if (sampler->slots[row].sample) TRY(take_token(sampler, &sampler->slots[row], sampler->picked[row]));
+    return OK;
+}
+
+Status sampler_run(Sampler *sampler, uint64_t seed, Status (*watch)(void *context), void *context, Padding *padding) {
+    double start = clock_seconds();
+    EACH(sample, sampler->samples) arrfree(sample->tokens), sample->finish = UNFINISHED;
+    EACH(slot, sampler->slots) *slot = (Slot){0};
+    sampler->waiting = 0;
+    sampler->seed = seed;
+    sampler->padding = (Padding){.sampler = sampler->settings.kind};
+    for (;;) {
+        fill_free_slots(sampler);
+        int rows = 0, length = 0;
+        EACH(slot, sampler->slots)
+            if (slot->sample) rows = (int)(slot - sampler->slots) + 1, length = (int)larger(length, slot->length);
+        if (!rows) break;
+        TRY(step(sampler, rows, length));
+        if (watch) TRY(watch(context));
+    }
+    *padding = sampler->padding;
+    padding->seconds = clock_seconds() - start;
+    return OK;
+}

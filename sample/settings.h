@@ -1,0 +1,17 @@
+#pragma once
+#include "model/formulas.h"
+
+typedef enum { SAMPLER_PADDED, SAMPLER_FITTED, SAMPLER_CACHED, SAMPLER_KINDS } SamplerKind;
+extern const char *const SAMPLER_NAMES[SAMPLER_KINDS + 1];
+
+#define DEFAULT_PROMPT "Hello, I'm a language model,"
+
+typedef struct {
+    SamplerKind kind;
+    char **prompts; /* growable array; empty for the default prompt */
+    int samples;    /* of each prompt */
+    int max_new_tokens;
+    int slots; /* rows that generate at once; 0: as many as there is work for, up to the batch */
+    bool ignore_eos;
+    Choice choice;
+} SampleSettings;

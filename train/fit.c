@@ -1,0 +1,73 @@
+#include "train/fit.h"
+
+#include "base/text.h"
+
+enum {
+    MAX_PASS_TOKENS = 1 << 24,
+    SMALL_PASS_TOKENS = 4096 /* below this a device idles, and recomputing a larger batch is faster */
+};
+
+typedef struct {
+    Model *model;
+    const Settings *settings;
+    Sampler *sampler;
+    Hellaswag *hellaswag;
+    Plan *plan;
+} Fitting;
+
+Status fit_tokens_per_step(Settings *settings) {
+    int64_t usual = (int64_t)(settings->batch ? settings->batch : DEFAULT_BATCH) * settings->seq;
+    int64_t unit = settings->batch ? usual : settings->seq;
+    if (usual > MAX_PASS_TOKENS) return fail_usage("--batch x --seq is %s tokens; the most is %s", text_count(usual).text, text_count(MAX_PASS_TOKENS).text);
+    if (!settings->tokens_per_step) settings->tokens_per_step = usual;
+    if (settings->tokens_per_step % unit == 0) return OK;
+    return fail_usage("--tokens-per-step %s is not a multiple of %s (%s)", text_count(settings->tokens_per_step).text,
+                      settings->batch ? "--batch x --seq" : "--seq", text_count(unit).text);
+}
+
+static bool fits(const Fitting *fitting) { return model_bytes(fitting->model) <= fitting->model->budget; }
+
+static Status plan_shape(const Fitting *fitting, int rows, bool recompute) {
+    const Settings *settings = fitting->settings;
+    Request request = {rows, settings->seq, .losses = true, .tokens_per_step = settings->tokens_per_step, .optimizer = settings->optimizer, .recompute = recompute};
+    model_close_plan(fitting->model, fitting->plan);
+    model_forget_plans(fitting->model);
+    if (fitting->sampler) TRY(sampler_plan(fitting->sampler, rows, &request));
+    if (fitting->hellaswag) TRY(hellaswag_plan(fitting->hellaswag, rows));
+    return model_plan(fitting->model, &request, fitting->plan);
+}
+
+static Status plan_batch(const Fitting *fitting, int rows, bool may_recompute) {
+    TRY(plan_shape(fitting, rows, false));
+    return fits(fitting) || !may_recompute ? OK : plan_shape(fitting, rows, true);
+}
+
+/* Leaves the largest batch up to `most` planned that fits and divides a step, or else a batch of 1. */
+static Status plan_largest_batch(const Fitting *fitting, int most) {
+    int64_t seq = fitting->settings->seq, step_rows = fitting->settings->tokens_per_step / seq;
+    for (int rows = most; rows > 0; rows--) {
+        if (step_rows % rows) continue;
+        TRY(plan_batch(fitting, rows, rows == 1 || rows * seq <= SMALL_PASS_TOKENS));
+        if (fits(fitting)) return OK;
+    }
+    return fail("training needs %s of memory even at --batch 1, and %s is available", text_bytes(model_bytes(fitting->model)).text, text_bytes(fitting->model->budget).text);
+}
+
+static Status plan_given_batch(const Fitting *fitting, int rows) {
+    TRY(plan_batch(fitting, rows, true));
+    if (fits(fitting)) return OK;
+    size_t needed = model_bytes(fitting->model);
+    TRY(plan_largest_batch(fitting, (int)larger(rows - 1, 1)));
+    return fail("--batch %d needs %s of memory (%s bytes), and %s is available; --batch %d fits, and with --tokens-per-step %lld it trains the same",
+                rows, text_bytes(needed).text, text_count((int64_t)needed).text, text_bytes(fitting->model->budget).text, fitting->plan->request.rows, (long long)fitting->settings->tokens_per_step);
+}
+
+Status fit_and_bind(Model *model, Settings *settings, Sampler *sampler, Hellaswag *hellaswag, Plan *plan) {
+    Fitting fitting = {model, settings, sampler, hellaswag, plan};
+    TRY(settings->batch ? plan_given_batch(&fitting, settings->batch) : plan_largest_batch(&fitting, DEFAULT_BATCH));
+    settings->batch = plan->request.rows;
+    TRY(model_allocate(model));
+    TRY(model_bind(model, plan));
+    if (sampler) TRY(sampler_bind(sampler, plan));
+    return hellaswag ? hellaswag_bind(hellaswag) : OK;
+}

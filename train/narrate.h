@@ -1,0 +1,13 @@
+/* A run in words. */
+#pragma once
+#include "train/trainer.h"
+
+typedef struct {
+    UpdateState outcome;
+    double seconds, tokens_per_second, mfu /* NaN where the device's peak is unknown */;
+    double usual_seconds; /* of recent steps, for the time left */
+} StepReport;
+
+void narrate_start(const Trainer *trainer);
+void narrate_step(const Trainer *trainer, const StepReport *report);
+void narrate_samples(const Trainer *trainer, const Padding *padding, double wall_share, double usual_step_seconds);

@@ -1,0 +1,55 @@
+#include "train/settings.h"
+
+Config settings_config(const Settings *settings, int vocab) {
+    static const struct {
+        int layers, heads, width;
+    } presets[] = {[PRESET_GPT2] = {12, 12, 768}, [PRESET_MEDIUM] = {24, 16, 1024}, [PRESET_LARGE] = {36, 20, 1280}, [PRESET_XL] = {48, 25, 1600}, [PRESET_TINY] = {4, 4, 128}};
+    int preset = settings->preset == UNSET ? PRESET_GPT2 : settings->preset;
+    int width = settings->width ? settings->width : presets[preset].width, heads = presets[preset].heads;
+    /* A width of the user's own keeps the preset's heads where they divide it, and else gets heads of about 64. */
+    if (width % heads)
+        for (heads = (int)divide_up(width, 64); width % heads;) heads++;
+    return (Config){vocab, settings->seq ? settings->seq : DEFAULT_SEQ, settings->layers ? settings->layers : presets[preset].layers,
+                    settings->heads ? settings->heads : heads, width, 4 * width, 1e-5F};
+}
+
+static int within(int value, int least, int most) { return (int)smaller(larger(value, least), most); }
+
+static void follow_recipe(Settings *settings, const Config *config) {
+    bool fast = settings->recipe == RECIPE_FAST;
+    if (settings->optimizer == UNSET) settings->optimizer = fast ? OPTIMIZER_MUON : OPTIMIZER_ADAMW;
+    if (settings->schedule == UNSET) settings->schedule = fast ? SCHEDULE_WSD : SCHEDULE_COSINE;
+    if (settings->lr < 0) settings->lr = fast ? 3e-3 * sqrt(768.0 / config->width) : 6e-4;
+    if (settings->embedding_lr < 0) settings->embedding_lr = settings->lr;
+    if (settings->min_lr < 0) settings->min_lr = fast ? 0 : settings->lr / 10;
+    if (settings->warmup == UNSET) settings->warmup = within(settings->steps / 10, 0, 700);
+}
+
+Status settings_complete(Settings *settings, const Config *config) {
+    follow_recipe(settings, config);
+    if (settings->val_every == UNSET) settings->val_every = within(settings->steps / 10, 1, 250);
+    if (settings->sample_every == UNSET) settings->sample_every = within(settings->steps / 4, 100, 250);
+    if (settings->min_lr > settings->lr) return fail_usage("--min-lr (%g) is above --lr (%g)", settings->min_lr, settings->lr);
+    return OK;
+}
+
+/* The step's rate as a share of the peak. */
+static double rate_share(const Settings *settings, int64_t step) {
+    if (step <= settings->warmup) return (double)step / settings->warmup;
+    double least = settings->lr > 0 ? settings->min_lr / settings->lr : 0, height = 1;
+    double progress = (double)(step - settings->warmup) / (settings->steps - settings->warmup);
+    if (settings->schedule == SCHEDULE_COSINE) height = (1 + cos(M_PI * progress)) / 2;
+    if (settings->schedule == SCHEDULE_WSD) height = fmin(1, 2 * (1 - progress));
+    return least + (1 - least) * height;
+}
+
+double settings_rate(const Settings *settings, int64_t step) { return settings->lr * rate_share(settings, step); }
+
+UpdateSettings settings_for_step(const Settings *settings, int64_t step) {
+    UpdateSettings update = {.clip = (float)settings->clip, .muon_momentum = 0.95F};
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        update.rates[role] = (float)((role == ROLE_EMBEDDING ? settings->embedding_lr : settings->lr) * rate_share(settings, step));
+        update.decays[role] = role == ROLE_GAIN || role == ROLE_BIAS ? 0 : (float)settings->weight_decay;
+    }
+    return update;
+}

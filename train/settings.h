@@ -1,0 +1,46 @@
+/* What a run is told. A zero, NULL or UNSET is filled in from the data, the model or the recipe when it starts. */
+#pragma once
+#include "model/model.h"
+#include "sample/settings.h"
+
+enum { UNSET = -1, DEFAULT_BATCH = 64, DEFAULT_SEQ = 1024 };
+
+typedef enum { PRESET_GPT2, PRESET_MEDIUM, PRESET_LARGE, PRESET_XL, PRESET_TINY } Preset;
+typedef enum { SCHEDULE_COSINE, SCHEDULE_WSD, SCHEDULE_CONSTANT } Schedule;
+typedef enum { RECIPE_CLASSIC, RECIPE_FAST } Recipe;
+
+typedef struct {
+    int preset; /* a Preset, or UNSET */
+    int layers, heads, width;
+    char *init, *tokenizer;
+
+    char **data, **val; /* growable arrays */
+    char *field, *hellaswag;
+    bool no_shuffle;
+
+    int batch, seq;
+    int64_t tokens_per_step;
+
+    int steps, warmup /* or UNSET */;
+    double lr, min_lr /* or UNSET */, embedding_lr, weight_decay, clip;
+    int schedule, optimizer; /* a Schedule and an Optimizer, or UNSET */
+    Recipe recipe;
+    int64_t seed;
+
+    int val_every, sample_every, checkpoint_every; /* or UNSET; 0 is never */
+    int64_t val_tokens;
+    int log_every, keep, stop_after;
+
+    SampleSettings sampling;
+    Machine machine;
+} Settings;
+
+/* The sizes that --model, --layers, --heads, --width and --seq give a new model. */
+Config settings_config(const Settings *settings, int vocab);
+
+/* Fills in the optimizer's settings from the recipe, and the intervals from the number of steps. */
+Status settings_complete(Settings *settings, const Config *config);
+
+/* Of step `step`, counted from 1. */
+double settings_rate(const Settings *settings, int64_t step);
+UpdateSettings settings_for_step(const Settings *settings, int64_t step);

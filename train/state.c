@@ -1,0 +1,119 @@
+/* What a checkpoint keeps of a trainer. Data order and samples need nothing, since they follow from seed and step. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "train/trainer.h"
+
+static json_t *describe_data(const Trainer *trainer) {
+    return json_pack("{sI so}", "tokens", (json_int_t)dataset_tokens(trainer->data), "fingerprint", json_sprintf("%016" PRIx64, dataset_fingerprint(trainer->data)));
+}
+
+/* All that rounding depends on, besides the machine. */
+static json_t *describe_arithmetic(const Trainer *trainer) {
+    const Model *model = &trainer->model;
+    return json_sprintf("%s in %s at batch %d", model->device->kind == DEVICE_CPU ? "a CPU" : "a GPU", PRECISION_NAMES[model->precision], trainer->settings->batch);
+}
+
+/* Each fp8 scale as [inverse, remembered]. The rest of its record is empty between steps. */
+static Status save_scales(Trainer *trainer, json_t *state) {
+    Fp8Scale *scales = trainer->plan.scales;
+    if (!scales) return OK;
+    TRY(model_export(&trainer->model, SPACE_SCALES, scales));
+    json_t *list = json_array();
+    EACH(scale, scales) json_array_append_new(list, json_pack("[ff]", scale->inverse, scale->remembered));
+    json_object_set_new(state, "fp8_scales", list);
+    return OK;
+}
+
+static Status restore_scales(Trainer *trainer, const json_t *list) {
+    Fp8Scale *scales = trainer->plan.scales;
+    if (!scales) return OK;
+    if (json_array_size(list) != arrlenu(scales)) {
+        notice("the checkpoint has no fp8 scales for this plan, so they start afresh");
+        return OK;
+    }
+    EACH(scale, scales) {
+        double inverse, remembered;
+        if (json_unpack(json_array_get(list, scale - scales), "[FF]", &inverse, &remembered)) return fail("the checkpoint's fp8 scales are not valid");
+        scale->inverse = (float)inverse, scale->remembered = (float)remembered;
+    }
+    return model_import(&trainer->model, SPACE_SCALES, scales);
+}
+
+/* `copies` has room for the three vectors where they are not in host memory already. */
+static Status save_from(Trainer *trainer, float *copies) {
+    Model *model = &trainer->model;
+    const Space spaces[] = {model_master_space(model), SPACE_MOMENT_1, SPACE_MOMENT_2};
+    float *vectors[COUNT_OF(spaces)];
+    for (int i = 0; i < COUNT_OF(spaces); i++) {
+        vectors[i] = copies ? copies + i * model->params.elements : model->spaces[spaces[i]];
+        if (copies) TRY(model_export(model, spaces[i], vectors[i]));
+    }
+    UpdateState update;
+    TRY(model_export(model, SPACE_UPDATE, &update));
+    json_auto_t *state = json_pack("{sO so si si so si sf sf}", "settings", trainer->saved_settings, "data", describe_data(trainer),
+                                   "updates", update.updates, "skipped_in_a_row", trainer->skipped_in_a_row,
+                                   "arithmetic", describe_arithmetic(trainer), "pieces", model->device->pieces,
+                                   "seconds", clock_seconds() - trainer->started_at, "sampling_seconds", trainer->sampling_seconds);
+    TRY(save_scales(trainer, state));
+    Snapshot snapshot = {trainer->step, &model->config, &model->params, trainer->tokenizer, vectors[0], {vectors[1], vectors[2]}, state};
+    return run_save(trainer->run, &snapshot, trainer->settings->keep);
+}
+
+Status trainer_save(Trainer *trainer) {
+    size_t bytes = (1 + MOMENTS) * trainer->model.params.elements * sizeof(float);
+    void *copies = NULL;
+    TRY(journal_sync(trainer->journal));
+    if (trainer->model.device->kind != DEVICE_CPU) TRY(memory_map(bytes, &copies));
+    Status status = save_from(trainer, copies);
+    memory_unmap(copies, bytes);
+    return status;
+}
+
+Status trainer_check_data(const Trainer *trainer, const Checkpoint *checkpoint) {
+    json_auto_t *now = describe_data(trainer);
+    const json_t *saved = json_object_get(checkpoint->trainer, "data");
+    if (json_equal(now, saved)) return OK;
+    return fail("the training data has changed: --data %s does not hold the tokens that the run started with (%s then, %s now). "
+                "Put them back, or start a new run from these weights with --init", dataset_name(trainer->data),
+                text_count(json_integer_value(json_object_get(saved, "tokens"))).text, text_count(dataset_tokens(trainer->data)).text);
+}
+
+typedef struct {
+    SavedMoments *saved;
+    int which;
+} Moment;
+
+static Status read_moment(void *context, const Param *param, float *values) {
+    const Moment *moment = context;
+    return checkpoint_read_moment(moment->saved, moment->which, param, values);
+}
+
+Status trainer_restore(Trainer *trainer, const Checkpoint *checkpoint) {
+    Model *model = &trainer->model;
+    UpdateState update = {0};
+    const char *arithmetic;
+    double seconds;
+    int pieces;
+    json_error_t error;
+    if (json_unpack_ex(checkpoint->trainer, &error, 0, "{si si ss si sF sF}", "updates", &update.updates, "skipped_in_a_row", &trainer->skipped_in_a_row,
+                       "arithmetic", &arithmetic, "pieces", &pieces, "seconds", &seconds, "sampling_seconds", &trainer->sampling_seconds))
+        return fail("%s/trainer.json: %s", checkpoint->folder.text, error.text);
+    trainer->step = checkpoint->step;
+    trainer->started_at -= seconds;
+
+    json_auto_t *now = describe_arithmetic(trainer);
+    if (strcmp(arithmetic, json_string_value(now)) != 0)
+        notice("the run was on %s and is now on %s, which rounds differently", arithmetic, json_string_value(now));
+    else if (pieces > 0)
+        model->device->pieces = (int)smaller(pieces, UINT16_MAX);
+
+    AUTO(checkpoint_close_moments) SavedMoments *saved = NULL;
+    TRY(checkpoint_open_moments(checkpoint, &saved));
+    TRY(model_fill(model, SPACE_MOMENT_1, read_moment, &(Moment){saved, 0}));
+    TRY(model_fill(model, SPACE_MOMENT_2, read_moment, &(Moment){saved, 1}));
+    TRY(model_import(model, SPACE_UPDATE, &update));
+    return restore_scales(trainer, json_object_get(checkpoint->trainer, "fp8_scales"));
+}

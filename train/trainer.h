@@ -1,0 +1,43 @@
+/* A training run: set up by trainer.c, stepped by loop.c, saved and restored by state.c. */
+#pragma once
+#include "checkpoints/run.h"
+#include "sample/prompts.h"
+#include "train/evaluate.h"
+#include "train/hellaswag.h"
+#include "train/journal.h"
+#include "train/settings.h"
+
+typedef struct {
+    const char *run;
+    Settings *settings;
+    json_t *saved_settings; /* what checkpoints keep of them */
+    Journal *journal;
+
+    Tokenizer *tokenizer;
+    Dataset *data, *val_data;
+    Loader *loader, *val_loader; /* the second may be NULL */
+    Prompts prompts;
+    Sampler *sampler;     /* may be NULL */
+    Hellaswag *hellaswag; /* may be NULL */
+    Model model;
+    Plan plan;
+    Batch batch;
+
+    int64_t step; /* the last one finished */
+    int skipped_in_a_row;
+    double started_at, sampling_seconds; /* both count earlier parts of the run too */
+} Trainer;
+
+/* Checks every option and file, fills in the settings' defaults, compiles, and starts from `checkpoint` if that has a
+ * step. Writes nothing. The caller has set run, settings and journal, and closes the trainer even if this fails. */
+Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint);
+void trainer_close(Trainer *trainer);
+
+/* Trains to the last step, --stop-after or a signal, and saves. */
+Status trainer_run(Trainer *trainer);
+
+Status trainer_save(Trainer *trainer);
+/* Refuses data other than the checkpoint's. */
+Status trainer_check_data(const Trainer *trainer, const Checkpoint *checkpoint);
+/* All but the weights. */
+Status trainer_restore(Trainer *trainer, const Checkpoint *checkpoint);
