@@ -22,7 +22,9 @@ void memory_free_strings_at(char ***strings);
 
 /* Visits a pointer to each element of a growable array. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define EACH(element, array) for (__typeof__(&*(array)) element = (array), end_##element = element ? element + arrlen(array) : element; element != end_##element; element++)
+#define EACH(element, array)                                                                                           \
+    for (__typeof__(&*(array)) element = (array), end_##element = element ? element + arrlen(array) : element;         \
+         element != end_##element; element++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* For bookkeeping, whose failure leaves nothing to do but say so and end the process with status 1.

@@ -8,10 +8,12 @@
 #include "checkpoints/safetensors.h"
 #include "checkpoints/steps.h"
 
+#define LOCK_FILE ".lock"
+
 /* The lock is on a file, as NFS shares no lock on a folder between machines. The kernel frees it after a kill. */
 Status run_lock(const char *run, int *lock) {
     TRY(folder_create(run));
-    Path path = path_join(run, ".lock");
+    Path path = path_join(run, LOCK_FILE);
     *lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (*lock < 0) return fail_errno("cannot create %s", path.text);
     if (flock(*lock, LOCK_EX | LOCK_NB) == 0) return OK;
@@ -21,6 +23,11 @@ Status run_lock(const char *run, int *lock) {
     }
     notice("cannot lock %s (%s); see that no other process writes this run", path.text, strerror(errno));
     return OK;
+}
+
+void run_abandon(const char *run) {
+    unlink(path_join(run, LOCK_FILE).text);
+    rmdir(run);
 }
 
 void run_unlock(int *lock) {

@@ -25,6 +25,8 @@ typedef struct {
 /* Creates the folder and locks it until run_unlock or the process's end. Fails at once if another process has it. */
 Status run_lock(const char *run, int *lock);
 void run_unlock(int *lock);
+/* Removes a folder that holds nothing but its lock, left by a run that never started. */
+void run_abandon(const char *run);
 
 /* Finds the newest checkpoint whose checksums hold, with a notice naming each damaged file on the way. Fails if
  * there are checkpoints and none is good, or if the newest has a later format. Changes nothing on disk. */

@@ -16,4 +16,3 @@ Status command_prepare(Options *options);
 Status command_tokenize(Options *options);
 Status command_plot(Options *options);
 Status command_bench(Options *options);
-

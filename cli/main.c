@@ -10,10 +10,12 @@
 #include "train/stop.h"
 
 const Command COMMANDS[COMMAND_COUNT] = {
-    [TRAIN] = {"train", "--data DATA --out RUN\n--resume RUN", "Train a model, or resume a run exactly", command_train, 0, 0},
+    [TRAIN] = {"train", "--data DATA --out RUN\n--resume RUN", "Train a model, or resume a run exactly", command_train,
+               0, 0},
     [SAMPLE] = {"sample", "--from MODEL", "Continue prompts", command_sample, 0, 0},
     [EVAL] = {"eval", "--from MODEL", "Measure loss on --data, or accuracy on --hellaswag", command_eval, 0, 0},
-    [PREPARE] = {"prepare", "INPUT... --out DIR", "Turn text or JSONL into token shards", command_prepare, 1, INT32_MAX},
+    [PREPARE] = {"prepare", "INPUT... --out DIR", "Turn text or JSONL into token shards", command_prepare, 1,
+                 INT32_MAX},
     [TOKENIZE] = {"tokenize", "< TEXT", "Turn stdin into token ids, or back", command_tokenize, 0, 0},
     [PLOT] = {"plot", "RUN", "Draw RUN/report.png", command_plot, 1, 1},
     [BENCH] = {"bench", "", "Time training and each sampler on random tokens", command_bench, 0, 0},
@@ -57,7 +59,8 @@ static void parse_options(CommandId id, int count, char **words, Options *option
         heading = NULL;
         arrput(placeholders, option_placeholder(option));
         const char *placeholder = option->type == FLAG ? NULL : arrlast(placeholders);
-        arrput(table, ((struct argp_option){option->name, FIRST_KEY + (int)(option - OPTIONS), placeholder, 0, option->help, group}));
+        arrput(table, ((struct argp_option){option->name, FIRST_KEY + (int)(option - OPTIONS), placeholder, 0,
+                                            option->help, group}));
     }
     arrput(table, (struct argp_option){0});
 
@@ -65,7 +68,8 @@ static void parse_options(CommandId id, int count, char **words, Options *option
     AUTO_FREE char *program = memory_format("ingot %s", command->name);
     words[0] = program;
     argp_err_exit_status = BAD_USAGE;
-    argp_parse(&(struct argp){table, take_option, command->usage, .doc = command->summary}, count, words, 0, NULL, &(Parse){command, options});
+    argp_parse(&(struct argp){table, take_option, command->usage, .doc = command->summary}, count, words, 0, NULL,
+               &(Parse){command, options});
 }
 
 static Status run_command(CommandId id, int count, char **words) {
@@ -83,7 +87,11 @@ static Status dispatch(int count, char **words) {
     static const struct {
         const char *flag;
         void (*print)(FILE *to);
-    } pages[] = {{"--help", manual_overview}, {"-h", manual_overview}, {"--version", manual_version}, {"--man-page", manual_man_page}, {"--bash-completion", manual_completion}};
+    } pages[] = {{"--help", manual_overview},
+                 {"-h", manual_overview},
+                 {"--version", manual_version},
+                 {"--man-page", manual_man_page},
+                 {"--bash-completion", manual_completion}};
     for (int i = 0; i < COUNT_OF(pages); i++)
         if (!strcmp(words[1], pages[i].flag)) return pages[i].print(stdout), OK;
     return fail_usage("'%s' is not a command; ingot --help lists them", words[1]);

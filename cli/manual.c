@@ -16,7 +16,8 @@
 
 void manual_overview(FILE *to) {
     fputs("Usage: ingot COMMAND [OPTION...]\nA trainer in C: " PURPOSE ".\n\n", to);
-    for (CommandId id = 0; id < COMMAND_COUNT; id++) fprintf(to, "  %-10s%s\n", COMMANDS[id].name, COMMANDS[id].summary);
+    for (CommandId id = 0; id < COMMAND_COUNT; id++)
+        fprintf(to, "  %-10s%s\n", COMMANDS[id].name, COMMANDS[id].summary);
     fputs("\ningot COMMAND --help lists its options. Also: --version, --man-page, --bash-completion.\n", to);
 }
 
@@ -25,8 +26,9 @@ void manual_version(FILE *to) {
     pcre2_config(PCRE2_CONFIG_VERSION, pcre2);
     unsigned xxhash = XXH_versionNumber();
     fprintf(to, "ingot " VERSION "\n%s\nGPU: %s\n", cpu_versions(), device_cuda_versions());
-    fprintf(to, "Jansson %s, PCRE2 %s, xxHash %u.%u.%u, zlib %s, zstd %s, libcurl %s\n", jansson_version_str(), pcre2, xxhash / 10000,
-            xxhash / 100 % 100, xxhash % 100, zlibVersion(), ZSTD_versionString(), curl_version_info(CURLVERSION_NOW)->version);
+    fprintf(to, "Jansson %s, PCRE2 %s, xxHash %u.%u.%u, zlib %s, zstd %s, libcurl %s\n", jansson_version_str(), pcre2,
+            xxhash / 10000, xxhash / 100 % 100, xxhash % 100, zlibVersion(), ZSTD_versionString(),
+            curl_version_info(CURLVERSION_NOW)->version);
 }
 
 /* Ends a line of roff, in which a hyphen that people may type needs a backslash. */
@@ -49,7 +51,8 @@ static void man_option(FILE *to, const Option *option) {
 
 void manual_man_page(FILE *to) {
     fputs(".TH INGOT 1 \"\" \"ingot " VERSION "\"\n.SH NAME\ningot \\- " PURPOSE "\n"
-          ".SH SYNOPSIS\n.B ingot\n.I COMMAND\n.RI [ OPTION ...]\n.SH COMMANDS\n", to);
+          ".SH SYNOPSIS\n.B ingot\n.I COMMAND\n.RI [ OPTION ...]\n.SH COMMANDS\n",
+          to);
     for (CommandId id = 0; id < COMMAND_COUNT; id++) {
         fprintf(to, ".TP\n\\fB%s\\fR ", COMMANDS[id].name);
         roff_line(to, COMMANDS[id].usage);
@@ -66,7 +69,9 @@ void manual_man_page(FILE *to) {
 
 void manual_completion(FILE *to) {
     fputs("_ingot() {\n    local words current=${COMP_WORDS[COMP_CWORD]}\n"
-          "    case $COMP_CWORD:${COMP_WORDS[1]}:${COMP_WORDS[COMP_CWORD-1]}:$current in\n    1:*) words='--help --version", to);
+          "    case $COMP_CWORD:${COMP_WORDS[1]}:${COMP_WORDS[COMP_CWORD-1]}:$current in\n    1:*) words='--help "
+          "--version",
+          to);
     for (CommandId id = 0; id < COMMAND_COUNT; id++) fprintf(to, " %s", COMMANDS[id].name);
     for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++) {
         if (option->words) fprintf(to, "' ;;\n    *:--%s:*) words='", option->name);
@@ -78,5 +83,6 @@ void manual_completion(FILE *to) {
             if (option_serves(option, id)) fprintf(to, " --%s", option->name);
     }
     fputs("' ;;\n    esac\n    mapfile -t COMPREPLY < <(compgen -W \"$words\" -- \"$current\")\n}\n"
-          "complete -o default -F _ingot ingot\n", to);
+          "complete -o default -F _ingot ingot\n",
+          to);
 }

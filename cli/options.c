@@ -3,8 +3,10 @@
 #include "base/memory.h"
 
 #define AT(field) offsetof(Options, field)
-#define WORDS(...) .words = (const char *const[]){__VA_ARGS__, NULL}
-#define HEADING(text) {.help = (text)}
+#define WORDS(...)                                                                                                     \
+    .words = (const char *const[]) { __VA_ARGS__, NULL }
+#define HEADING(text)                                                                                                  \
+    { .help = (text) }
 
 enum { T = 1 << TRAIN, S = 1 << SAMPLE, E = 1 << EVAL, P = 1 << PREPARE, K = 1 << TOKENIZE, B = 1 << BENCH };
 
@@ -27,8 +29,8 @@ const Option OPTIONS[] = {
      "Steps between lines on the console (1); metrics.jsonl has every step", 0, MANY, NULL},
     {"decode", NULL, FLAG, AT(decode), K, PASSING, .help = "Turn ids back into bytes"},
     {"json", NULL, FLAG, AT(json), S | E | B, PASSING, .help = "Print JSON records, one a line"},
-    {"profile", NULL, FLAG, AT(profile), B, PASSING, .help = "Time each kind of op beside its floor, instead"},
-    {"sweep", "PNG", PATH, AT(chart), B, PASSING, .help = "Time padded sampling over shapes and plot it, instead"},
+    {"profile", NULL, FLAG, AT(profile), B, PASSING, .help = "Time training alone, and each kind of op beside its floor"},
+    {"sweep", "PNG", PATH, AT(chart), B, PASSING, .help = "Time padded samples up to (batch, seq) and plot them, instead"},
 
     HEADING("Model"),
     {"model", NULL, WORD, AT(run.preset), T | B, FIXED, "The sizes to start from (gpt2)",
@@ -92,7 +94,7 @@ const Option OPTIONS[] = {
      "Weakens tokens that the row already has (1)", 1e-3, 1e3, NULL},
     {"ignore-eos", NULL, FLAG, AT(run.sampling.ignore_eos), T | S, ADJUSTABLE, .help = "Go on past end-of-text"},
     {"sampler", NULL, WORD, AT(run.sampling.kind), T | S | B, ADJUSTABLE,
-     "How tokens are generated (padded in train, cached in sample, each in bench)", .words = SAMPLER_NAMES},
+     "How tokens are generated (padded in train, cached in sample); bench then times it alone", .words = SAMPLER_NAMES},
     {"slots", "N", INTEGER, AT(run.sampling.slots), T | S | B, ADJUSTABLE,
      "Rows that generate at once (up to the batch)", 1, 65536, NULL},
 
@@ -122,13 +124,29 @@ Options options_default(CommandId command) {
     bool sampling = command == SAMPLE;
     return (Options){
         .val_fraction = 0.01,
-        .run = {
-            .preset = UNSET, .field = memory_format("text"), .warmup = UNSET, .lr = UNSET, .min_lr = UNSET, .embedding_lr = UNSET,
-            .weight_decay = 0.1, .clip = 1, .schedule = UNSET, .optimizer = UNSET, .seed = 1,
-            .val_every = UNSET, .sample_every = UNSET, .checkpoint_every = 500, .keep = 3, .log_every = 1,
-            .sampling = {.kind = sampling ? SAMPLER_CACHED : SAMPLER_PADDED, .samples = sampling ? 1 : 4,
-                         .max_new_tokens = sampling ? 64 : 24, .choice = {.temperature = 1, .top_k = 50, .top_p = 1, .repetition_penalty = 1}},
-        },
+        .run =
+            {
+                .preset = UNSET,
+                .field = memory_format("text"),
+                .warmup = UNSET,
+                .lr = UNSET,
+                .min_lr = UNSET,
+                .embedding_lr = UNSET,
+                .weight_decay = 0.1,
+                .clip = 1,
+                .schedule = UNSET,
+                .optimizer = UNSET,
+                .seed = 1,
+                .val_every = UNSET,
+                .sample_every = UNSET,
+                .checkpoint_every = 500,
+                .keep = 3,
+                .log_every = 1,
+                .sampling = {.kind = sampling ? SAMPLER_CACHED : SAMPLER_PADDED,
+                             .samples = sampling ? 1 : 4,
+                             .max_new_tokens = sampling ? 64 : 24,
+                             .choice = {.temperature = 1, .top_k = 50, .top_p = 1, .repetition_penalty = 1}},
+            },
     };
 }
 

@@ -26,7 +26,8 @@ static void print_growth(Printer *printer, const Sample *sample) {
     printer->begun = true;
     while (printer->tokens_taken < arrlen(sample->tokens))
         tokenizer_decode(printer->prompts->tokenizer, sample->tokens[printer->tokens_taken++], &printer->pending);
-    size_t whole = sample->finish ? arrlenu(printer->pending) : text_whole_prefix(printer->pending, arrlenu(printer->pending));
+    size_t whole =
+        sample->finish ? arrlenu(printer->pending) : text_whole_prefix(printer->pending, arrlenu(printer->pending));
     print_text(printer->pending, whole);
     if (whole) arrdeln(printer->pending, 0, whole);
     if (sample->finish) putchar('\n');
@@ -61,7 +62,9 @@ Status command_sample(Options *options) {
     TRY(loaded_open(&loaded, options));
     AUTO(prompts_close) Prompts prompts = {0};
     TRY(prompts_open(&prompts, &settings->sampling, loaded.tokenizer, settings->seq));
-    AUTO(sampler_close) Sampler *sampler = sampler_open(&loaded.model, &settings->sampling, prompts.tokens, tokenizer_end_of_text(loaded.tokenizer), settings->seq);
+    AUTO(sampler_close)
+    Sampler *sampler = sampler_open(&loaded.model, &settings->sampling, prompts.tokens,
+                                    tokenizer_end_of_text(loaded.tokenizer), settings->seq);
     TRY(plan_rows(sampler, &loaded.model, settings->batch));
     TRY(loaded_read_weights(&loaded));
     TRY(sampler_bind(sampler, NULL));

@@ -1,5 +1,4 @@
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 #include "cli/commands.h"
@@ -16,7 +15,8 @@ static bool has_work(const char *run, const Settings *settings, int64_t step) {
     if (step && step >= settings->steps)
         printf("%s has finished its %d steps; there is nothing to do\n", run, settings->steps);
     else if (settings->stop_after && step >= settings->stop_after)
-        printf("%s is at step %d already, so --stop-after %d leaves nothing to do\n", run, (int)step, settings->stop_after);
+        printf("%s is at step %d already, so --stop-after %d leaves nothing to do\n", run, (int)step,
+               settings->stop_after);
     else
         return true;
     return false;
@@ -32,7 +32,8 @@ static Status train_in(const char *run, Options *options) {
         return fail("%s already holds a run; continue it with --resume %s, or choose another --out", run, run);
     TRY(found);
     if (checkpoint.step) TRY(options_merge_saved(options, json_object_get(checkpoint.trainer, "settings")));
-    if (!options->run.data) return fail("%s has no checkpoint to resume; give the run's whole command line to start it", run);
+    if (!options->run.data)
+        return fail("%s has no checkpoint to resume; give the run's whole command line to start it", run);
     if (!has_work(run, &options->run, checkpoint.step)) return OK;
 
     AUTO(trainer_close) Trainer trainer = {run, &options->run, .journal = &journal};
@@ -43,14 +44,16 @@ static Status train_in(const char *run, Options *options) {
 
 Status command_train(Options *options) {
     const char *run = options->resume ? options->resume : options->out;
-    if (!options->resume && !(options->out && options->run.data)) return fail_usage("train needs --data DATA and --out RUN, or --resume RUN");
+    if (!options->resume && !(options->out && options->run.data))
+        return fail_usage("train needs --data DATA and --out RUN, or --resume RUN");
     bool existed = path_exists(run);
     if (!existed && !options->run.data) return fail("cannot resume %s: there is no such folder", run);
     if (path_exists(path_join(run, "config.json").text))
-        return fail_usage("%s is a model and not a run folder; resume the folder that holds it, or start from it with --init", run);
+        return fail_usage(
+            "%s is a model and not a run folder; resume the folder that holds it, or start from it with --init", run);
     AUTO(run_unlock) int lock = -1;
     TRY(run_lock(run, &lock));
     Status status = train_in(run, options);
-    if (!existed) rmdir(run); /* succeeds only if the run never started */
+    if (!existed && !path_exists(path_join(run, METRICS_FILE).text)) run_abandon(run);
     return status;
 }

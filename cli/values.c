@@ -40,8 +40,10 @@ static Status set_number(const Option *option, void *value, const char *text) {
     bool empty = end == text, whole = option->type == INTEGER || option->type == LONG_INTEGER;
     if (option->type == SIZE) number *= size_unit(&end);
     if (empty || *end || !(number >= option->least && number <= option->most) || (whole && number != floor(number))) {
-        if (option->type == SIZE) return fail_usage("--%s takes a size such as 300M or 8G, not '%s'", option->name, text);
-        return fail_usage("--%s takes a %snumber from %.10g to %.10g, not '%s'", option->name, whole ? "whole " : "", option->least, option->most, text);
+        if (option->type == SIZE)
+            return fail_usage("--%s takes a size such as 300M or 8G, not '%s'", option->name, text);
+        return fail_usage("--%s takes a %snumber from %.10g to %.10g, not '%s'", option->name, whole ? "whole " : "",
+                          option->least, option->most, text);
     }
     if (option->type == INTEGER) *(int *)value = (int)number;
     if (option->type == LONG_INTEGER) *(int64_t *)value = (int64_t)number;
@@ -74,7 +76,8 @@ static json_t *string_to_json(const Option *option, const char *text) {
     AUTO_FREE char *folder = getcwd(NULL, 0);
     bool local = option->type == PATHS || (option->type == PATH && path_exists(text));
     if (!local) return text_json(text, strlen(text));
-    if (!realpath(text, path.text)) path = text[0] == '/' || !folder ? path_format("%s", text) : path_join(folder, text);
+    if (!realpath(text, path.text))
+        path = text[0] == '/' || !folder ? path_format("%s", text) : path_join(folder, text);
     return text_json(path.text, strlen(path.text));
 }
 
@@ -89,7 +92,7 @@ static json_t *value_to_json(const Option *option, void *value) {
     case TEXTS:
     case PATHS: {
         json_t *list = json_array();
-        EACH(text, *(char ***)value) json_array_append_new(list, string_to_json(option, *text));
+        EACH (text, *(char ***)value) json_array_append_new(list, string_to_json(option, *text));
         return list;
     }
     case REAL: return *(double *)value < option->least ? NULL : json_real(*(double *)value);
@@ -127,7 +130,8 @@ static Status check_unchanged(const Option *option, Options *options, const json
     AUTO_FREE char *was = json_dumps(saved, flags);
     AUTO_FREE char *now = json_dumps(given, flags);
     return fail_usage("--%s is %s here but %s in the run, and a resume cannot change it. Leave it out, or start a new "
-                      "run from these weights with --init", option->name, now, was ? was : "not set");
+                      "run from these weights with --init",
+                      option->name, now, was ? was : "not set");
 }
 
 Status options_merge_saved(Options *options, const json_t *saved) {

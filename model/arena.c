@@ -5,7 +5,7 @@
 enum { ALIGNMENT = 1024 };
 
 static void find_lifetimes(Plan *plan) {
-    EACH(temporary, plan->temporaries) temporary->first_op = temporary->last_op = -1;
+    EACH (temporary, plan->temporaries) temporary->first_op = temporary->last_op = -1;
     for (int i = 0; i < arrlen(plan->ops); i++)
         for (const View *view = plan->ops[i].views; view < plan->ops[i].views + OP_VIEWS; view++) {
             if (view->buffer < SPACE_COUNT) continue;
@@ -24,7 +24,7 @@ static int largest_first(const void *left, const void *right) {
 /* Takes the lowest gap among those placed that are live at the same time. `placed` stays sorted by offset. */
 static void place(Temporary *temporary, Temporary ***placed) {
     size_t offset = 0;
-    EACH(each, *placed) {
+    EACH (each, *placed) {
         const Temporary *other = *each;
         if (other->last_op < temporary->first_op || other->first_op > temporary->last_op) continue;
         if (other->offset >= offset + temporary->bytes) break;
@@ -32,17 +32,19 @@ static void place(Temporary *temporary, Temporary ***placed) {
     }
     temporary->offset = offset;
     arrput(*placed, temporary);
-    for (Temporary **at = &arrlast(*placed); at > *placed && at[-1]->offset > offset; at--) at[0] = at[-1], at[-1] = temporary;
+    for (Temporary **at = &arrlast(*placed); at > *placed && at[-1]->offset > offset; at--)
+        at[0] = at[-1], at[-1] = temporary;
 }
 
 void arena_lay_out(Plan *plan) {
     find_lifetimes(plan);
     AUTO_ARRAY Temporary **used = NULL;
     AUTO_ARRAY Temporary **placed = NULL;
-    EACH(temporary, plan->temporaries) if (temporary->first_op >= 0) arrput(used, temporary);
+    EACH (temporary, plan->temporaries)
+        if (temporary->first_op >= 0) arrput(used, temporary);
     if (used) qsort(used, arrlen(used), sizeof *used, largest_first);
     plan->bytes[SPACE_ARENA] = 0;
-    EACH(temporary, used) {
+    EACH (temporary, used) {
         place(*temporary, &placed);
         plan->bytes[SPACE_ARENA] = larger(plan->bytes[SPACE_ARENA], (*temporary)->offset + (*temporary)->bytes);
     }

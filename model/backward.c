@@ -44,19 +44,22 @@ static void product_rule(Walk *walk, const Op *op) {
     Plan *plan = walk->plan;
     View d_out = *gradient(walk, op->out), in = op->product.a, matrix = op->product.b;
     if (op->transform == MAP_GELU) /* in place, since nothing else reads the gradient after GELU */
-        plan_append(plan, (Op){OP_MAP, .out = d_out, .map = {d_out, op->product.before_gelu}, .transform = MAP_GELU_BACKWARD});
+        plan_append(
+            plan, (Op){OP_MAP, .out = d_out, .map = {d_out, op->product.before_gelu}, .transform = MAP_GELU_BACKWARD});
     if (op->product.addend.buffer) *gradient(walk, op->product.addend) = d_out;
     sum_bias_gradient(plan, d_out, weight_gradient(walk, op->product.bias));
     plan_accumulate(plan, weight_gradient(walk, matrix), view_transposed(in), d_out);
-    plan_append(plan, (Op){OP_PRODUCT, .out = new_gradient(walk, in), .product = {d_out, view_transposed(matrix)}, .alpha = 1, .linear = true});
+    plan_append(plan, (Op){OP_PRODUCT, .out = new_gradient(walk, in), .product = {d_out, view_transposed(matrix)},
+                           .alpha = 1, .linear = true});
 }
 
 static void norm_rule(Walk *walk, const Op *op) {
     View d_out = *gradient(walk, op->out), d_residual = *gradient(walk, op->norm.in);
     View d_gain = weight_gradient(walk, op->norm.gain), d_bias = weight_gradient(walk, op->norm.bias);
-    plan_append(walk->plan, (Op){OP_NORM_BACKWARD, .out = new_gradient(walk, op->norm.in),
-                                 .norm_backward = {op->norm.in, op->norm.gain, op->norm.stats, d_out, d_residual, d_gain, d_bias},
-                                 .epsilon = op->epsilon});
+    plan_append(walk->plan,
+                (Op){OP_NORM_BACKWARD, .out = new_gradient(walk, op->norm.in),
+                     .norm_backward = {op->norm.in, op->norm.gain, op->norm.stats, d_out, d_residual, d_gain, d_bias},
+                     .epsilon = op->epsilon});
 }
 
 static void attention_rule(Walk *walk, const Op *op) {
@@ -71,11 +74,13 @@ static void embed_rule(Walk *walk, const Op *op) {
     View d_out = *gradient(walk, op->out), d_table = weight_gradient(walk, op->embed.token_table);
     plan->token_order = plan_claim(plan, SPACE_PORTS, I32, d_out.rows, 1);
     plan->token_starts = plan_claim(plan, SPACE_PORTS, I32, d_table.rows + 1, 1);
-    plan_append(plan, (Op){OP_EMBED_BACKWARD, .out = d_table, .embed_backward = {d_out, plan->token_order, plan->token_starts}});
+    plan_append(plan, (Op){OP_EMBED_BACKWARD, .out = d_table,
+                           .embed_backward = {d_out, plan->token_order, plan->token_starts}});
 
     int64_t sequence = op->seq * d_out.cols; /* the positions' gradient is the sum of whole sequences */
     View d_positions = view_reshaped(weight_gradient(walk, op->embed.position_table), 1, sequence);
-    plan_append(plan, (Op){OP_MAP, .map = {view_reshaped(d_out, d_out.rows / op->seq, sequence), .column_sums = d_positions}});
+    plan_append(
+        plan, (Op){OP_MAP, .map = {view_reshaped(d_out, d_out.rows / op->seq, sequence), .column_sums = d_positions}});
 }
 
 static void apply_rule(Walk *walk, Op op) { /* by value, since appending moves the list */

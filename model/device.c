@@ -5,7 +5,8 @@
 #include "model/cpu/backend.h"
 #include "model/cuda/backend.h"
 
-/* The CUDA back end is a library beside the program. Loading NVIDIA's costs 200 MB and 50 ms, which only a GPU repays. */
+/* The CUDA back end is a library beside the program. Loading NVIDIA's costs 200 MB and 50 ms, which only a GPU repays.
+ */
 static Status load_cuda(const CudaLibrary **cuda) {
     void *library = dlopen("libingot-cuda.so", RTLD_NOW);
     *cuda = library ? dlsym(library, "cuda_library") : NULL;

@@ -74,7 +74,7 @@ typedef struct {
 } UpdateSettings;
 
 typedef struct {
-    double loss_so_far;  /* summed over this step's micro-batches */
+    double loss_so_far; /* summed over this step's micro-batches */
     float loss, gradient_norm;
     float gradient_scale; /* what clipping multiplies by */
     float corrections[2]; /* Adam's, for the bias of each moment */
@@ -143,7 +143,7 @@ FORMULA void append_token(int32_t token, int32_t *tokens, int32_t *place, int co
 /* ---- fp8 ---- */
 
 typedef struct {
-    float inverse;   /* of the multiplier into fp8; first, since cuBLASLt reads it */
+    float inverse;    /* of the multiplier into fp8; first, since cuBLASLt reads it */
     float remembered; /* the largest magnitude of recent steps */
     uint32_t seen;    /* float bits of the largest magnitude since the forward began */
     uint32_t peak;    /* the same over this step's training passes */

@@ -25,7 +25,8 @@ static bool same(View a, View b) {
  * loss to have gradients under 900. The formats' range forgives the guess. */
 static View new_scale(Plan *plan, DType format) {
     Fp8Scale scale = {.inverse = 1 / 8.0F, .limit = E4M3_LIMIT};
-    if (format == E5M2) scale = (Fp8Scale){.inverse = 1 / (64 * (float)plan->request.tokens_per_step), .limit = E5M2_LIMIT};
+    if (format == E5M2)
+        scale = (Fp8Scale){.inverse = 1 / (64 * (float)plan->request.tokens_per_step), .limit = E5M2_LIMIT};
     arrput(plan->scales, scale);
     return plan_space(plan, SPACE_SCALES, (arrlen(plan->scales) - 1) * sizeof scale, BYTES, 1, sizeof scale);
 }
@@ -36,7 +37,8 @@ static int find_caster(Plan *plan, View source) {
         const Op *op = &plan->ops[i];
         if (op->kind == OP_MAP && !op->out.buffer && same(op->map.in, source)) return i; /* a bias gradient's sum */
         if (op->out.buffer != source.buffer) continue;
-        bool casts = op->kind == OP_NORM || op->kind == OP_NORM_BACKWARD || op->kind == OP_MAP || op->kind == OP_CROSS_ENTROPY;
+        bool casts =
+            op->kind == OP_NORM || op->kind == OP_NORM_BACKWARD || op->kind == OP_MAP || op->kind == OP_CROSS_ENTROPY;
         if (casts && same(op->out, source)) return i;
         break;
     }
@@ -48,13 +50,15 @@ static bool is_gradient(const Plan *plan, View source) {
     for (int i = (int)arrlen(plan->ops) - 1; i >= 0; i--) {
         const Op *op = &plan->ops[i];
         if (op->out.buffer == source.buffer)
-            return op->kind == OP_CROSS_ENTROPY || op->kind == OP_NORM_BACKWARD || op->kind == OP_ATTENTION_BACKWARD || op->transform == MAP_GELU_BACKWARD;
+            return op->kind == OP_CROSS_ENTROPY || op->kind == OP_NORM_BACKWARD || op->kind == OP_ATTENTION_BACKWARD ||
+                   op->transform == MAP_GELU_BACKWARD;
     }
     return false;
 }
 
 static int caster_of(Narrowing *narrowing, View source, DType format) {
-    EACH(cast, narrowing->casts) if (same(cast->source, source)) return cast->op;
+    EACH (cast, narrowing->casts)
+        if (same(cast->source, source)) return cast->op;
     Cast cast = {source, find_caster(narrowing->plan, source)};
     narrowing->plan->ops[cast.op].scale = new_scale(narrowing->plan, format);
     arrput(narrowing->casts, cast);
@@ -74,9 +78,12 @@ static View narrow_operand(Narrowing *narrowing, View operand, View *scale) {
     /* Cross-entropy works a row at a time, so its transposed copy takes an op of its own. */
     bool direct = transposed && caster->kind != OP_CROSS_ENTROPY;
     View *copy = direct ? &caster->narrow_transposed : &caster->narrow;
-    if (!copy->buffer) *copy = plan_temporary(plan, format, direct ? source.cols : source.rows, direct ? source.rows : source.cols);
+    if (!copy->buffer)
+        *copy = plan_temporary(plan, format, direct ? source.cols : source.rows, direct ? source.rows : source.cols);
     if (direct || !transposed) return *copy;
-    return plan_append(plan, (Op){OP_TRANSPOSE, .out = plan_temporary(plan, format, operand.rows, operand.cols), .transpose = {*copy}})->out;
+    return plan_append(plan, (Op){OP_TRANSPOSE, .out = plan_temporary(plan, format, operand.rows, operand.cols),
+                                  .transpose = {*copy}})
+        ->out;
 }
 
 static void narrow_product(Narrowing *narrowing, Op op) {
@@ -110,7 +117,7 @@ void fp8_narrow(Plan *plan) {
     /* Validation and sampling launch the forward too, so what it sees counts only once a backward keeps it. */
     plan->stage = STAGE_FORWARD, plan->block = 0;
     plan_append(plan, (Op){OP_SCALES, .action = SCALES_FORGET});
-    EACH(op, wide) {
+    EACH (op, wide) {
         if (op->kind == OP_MEASURE) plan_append(plan, (Op){OP_SCALES, .action = SCALES_KEEP});
         plan->stage = op->stage, plan->block = op->block;
         if (op->linear)
@@ -119,7 +126,8 @@ void fp8_narrow(Plan *plan) {
             plan_append(plan, *op);
     }
     plan_append(plan, (Op){OP_SCALES, .action = SCALES_RENEW});
-    EACH(op, plan->ops) if (op->kind == OP_SCALES) op->out = view_dense(SPACE_SCALES, 0, BYTES, arrlen(plan->scales), sizeof(Fp8Scale));
+    EACH (op, plan->ops)
+        if (op->kind == OP_SCALES) op->out = view_dense(SPACE_SCALES, 0, BYTES, arrlen(plan->scales), sizeof(Fp8Scale));
     drop_unread_outputs(plan);
     arrfree(narrowing.casts);
 }

@@ -95,10 +95,12 @@ static void pick_head(const Gpt2 *gpt, View hidden) {
     const Request *request = &plan->request;
     if (!request->cached_tokens)
         hidden = plan_append(plan, (Op){OP_GATHER, .out = activation(gpt, request->picks, hidden.cols),
-                                        .gather = {hidden, plan->places}})->out;
+                                        .gather = {hidden, plan->places}})
+                     ->out;
     plan->streams = plan_claim(plan, SPACE_PORTS, BYTES, request->picks, sizeof(uint64_t));
     plan->picked = plan_claim(plan, SPACE_PORTS, I32, request->picks, 1);
-    plan_append(plan, (Op){OP_PICK, .out = plan->picked, .pick = {logits(gpt, hidden, F32), plan->tokens, plan->places, plan->streams},
+    plan_append(plan, (Op){OP_PICK, .out = plan->picked,
+                           .pick = {logits(gpt, hidden, F32), plan->tokens, plan->places, plan->streams},
                            .seq = request->seq, .vocab = gpt->config->vocab, .choice = request->choice});
 }
 
@@ -110,11 +112,14 @@ static void loss_head(const Gpt2 *gpt, View hidden, View d_hidden, float scale) 
     for (int64_t first = 0; first < hidden.rows; first += chunk) {
         int64_t count = smaller(chunk, hidden.rows - first);
         View part = view_rows(hidden, first, count), scores = logits(gpt, part, plan->dtype);
-        Op *loss = plan_append(plan, (Op){OP_CROSS_ENTROPY, .cross_entropy = {scores, view_rows(plan->targets, first, count), view_rows(plan->losses, first, count)},
+        Op *loss = plan_append(plan, (Op){OP_CROSS_ENTROPY,
+                                          .cross_entropy = {scores, view_rows(plan->targets, first, count),
+                                                            view_rows(plan->losses, first, count)},
                                           .vocab = gpt->config->vocab, .alpha = scale});
         if (!d_hidden.buffer) continue;
         View d_scores = loss->out = scores;
-        plan_append(plan, (Op){OP_PRODUCT, .out = view_rows(d_hidden, first, count), .product = {d_scores, table}, .alpha = 1, .linear = true});
+        plan_append(plan, (Op){OP_PRODUCT, .out = view_rows(d_hidden, first, count), .product = {d_scores, table},
+                               .alpha = 1, .linear = true});
         plan_accumulate(plan, plan_twin(plan, table, SPACE_GRADIENTS), view_transposed(d_scores), part);
     }
 }

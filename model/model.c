@@ -22,7 +22,8 @@ Status model_open(Model *model, const Config *config, const Machine *machine) {
 
 void model_close(Model *model) {
     for (int space = 0; space < SPACE_COUNT; space++)
-        if (model->spaces[space]) model->device->backend->release(model->device, model->spaces[space], model->bytes[space]);
+        if (model->spaces[space])
+            model->device->backend->release(model->device, model->spaces[space], model->bytes[space]);
     device_close(&model->device);
     params_close(&model->params);
     arrfree(model->sorted);
@@ -44,7 +45,7 @@ Status model_plan(Model *model, const Request *request, Plan *plan) {
     arena_lay_out(plan);
     /* Preparing can take a second of compiling, which a plan that is too large already doesn't deserve. */
     if (model->spaces[SPACE_WEIGHTS] || plan->bytes[SPACE_ARENA] <= model->budget) {
-        EACH(op, plan->ops) {
+        EACH (op, plan->ops) {
             size_t scratch = 0;
             TRY(model->device->backend->prepare(model->device, op, &scratch));
             if (scratch) op->scratch = plan_temporary(plan, BYTES, 1, scratch);
@@ -52,7 +53,8 @@ Status model_plan(Model *model, const Request *request, Plan *plan) {
         arena_lay_out(plan);
     }
     if (!model->spaces[SPACE_WEIGHTS])
-        for (int space = 0; space < SPACE_COUNT; space++) model->bytes[space] = larger(model->bytes[space], plan->bytes[space]);
+        for (int space = 0; space < SPACE_COUNT; space++)
+            model->bytes[space] = larger(model->bytes[space], plan->bytes[space]);
     return OK;
 }
 
@@ -78,14 +80,15 @@ void model_forget_plans(Model *model) { memset(model->bytes, 0, sizeof model->by
 
 static Status import_roles(Model *model) {
     AUTO_FREE uint8_t *roles = memory_zeroed(model->bytes[SPACE_ROLES], 1);
-    EACH(param, model->params.list)
+    EACH (param, model->params.list)
         memset(roles + param->offset / ROLE_SPAN, param->role, divide_up(param->padded_rows * param->cols, ROLE_SPAN));
     return model_import(model, SPACE_ROLES, roles);
 }
 
 Status model_allocate(Model *model) {
     if (model_bytes(model) > model->budget)
-        return fail("this needs %s of memory, and %s is available", text_bytes(model_bytes(model)).text, text_bytes(model->budget).text);
+        return fail("this needs %s of memory, and %s is available", text_bytes(model_bytes(model)).text,
+                    text_bytes(model->budget).text);
     for (int space = 0; space < SPACE_COUNT; space++)
         if (model->bytes[space] && space != SPACE_PORTS)
             TRY(model->device->backend->allocate(model->device, model->bytes[space], &model->spaces[space]));
@@ -108,7 +111,7 @@ Status model_bind(Model *model, Plan *plan) {
     if (plan->scales) TRY(model_import(model, SPACE_SCALES, plan->scales));
     if (plan->token_order.buffer) arrsetlen(model->sorted, plan->token_order.rows + plan->token_starts.rows + 1);
 
-    EACH(op, plan->ops)
+    EACH (op, plan->ops)
         for (View *view = op->views; view < op->views + OP_VIEWS; view++) view->data = address(model, plan, *view);
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         int first, count = plan_stage(plan, stage, &first);

@@ -14,7 +14,8 @@ static View stack(Plan *plan, int layers, int64_t rows, int64_t cols) {
 }
 
 static void stacked_product(Plan *plan, int layers, View out, float alpha, View a, View b, float beta, View addend) {
-    plan_append(plan, (Op){OP_PRODUCT, .out = out, .product = {a, b, addend}, .batch = layers, .alpha = alpha, .beta = beta});
+    plan_append(plan,
+                (Op){OP_PRODUCT, .out = out, .product = {a, b, addend}, .batch = layers, .alpha = alpha, .beta = beta});
 }
 
 /* x <- q0 x + (q1 G + q2 G G) x, where G is the Gram matrix of x's shorter side. Both x and result are overwritten. */
@@ -50,7 +51,9 @@ static void muon(Plan *plan, int layers, const Params *params, const Op *update)
             View gradient = matrices(update->update.gradients, params, index, part, parts);
             View mean = matrices(update->update.mean, params, index, part, parts);
             View ahead = stack(plan, layers, gradient.rows, gradient.cols);
-            plan_append(plan, (Op){OP_MOMENTUM, .out = ahead, .momentum = {gradient, mean, plan->settings, update->update.state}, .batch = layers});
+            plan_append(plan,
+                        (Op){OP_MOMENTUM, .out = ahead,
+                             .momentum = {gradient, mean, plan->settings, update->update.state}, .batch = layers});
             orthogonalise(plan, layers, ahead, matrices(update->update.directions, params, index, part, parts));
         }
     }

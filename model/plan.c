@@ -42,6 +42,6 @@ void plan_accumulate(Plan *plan, View out, View a, View b) {
 int plan_stage(const Plan *plan, Stage stage, int *first) {
     int count = 0;
     *first = 0;
-    EACH(op, plan->ops) *first += op->stage < stage, count += op->stage == stage;
+    EACH (op, plan->ops) *first += op->stage < stage, count += op->stage == stage;
     return count;
 }

@@ -26,17 +26,17 @@ typedef struct {
 
 typedef struct {
     Request request;
-    DType dtype;           /* the compute type */
-    Op *ops;               /* growable array, stage after stage */
+    DType dtype;            /* the compute type */
+    Op *ops;                /* growable array, stage after stage */
     Temporary *temporaries; /* growable array; buffer SPACE_COUNT + i */
-    Fp8Scale *scales;      /* growable array: SPACE_SCALES before the first step */
+    Fp8Scale *scales;       /* growable array: SPACE_SCALES before the first step */
     size_t bytes[SPACE_COUNT];
 
     /* The host's side. Each is absent unless a stage needs it. */
-    View tokens, targets, losses;  /* one for each token */
-    View places, streams, picked;  /* one for each pick or cached token */
+    View tokens, targets, losses;   /* one for each token */
+    View places, streams, picked;   /* one for each pick or cached token */
     View token_order, token_starts; /* the tokens' indices sorted by id, for the embedding's gradient */
-    View settings;                 /* an UpdateSettings */
+    View settings;                  /* an UpdateSettings */
 
     Stage stage; /* where plan_append is */
     int block;

@@ -10,7 +10,8 @@ typedef struct {
     int64_t used_at[CACHED_PLANS], clock; /* 0: empty */
 } PlanCache;
 
-/* The size that a plan for `wanted` is built with: powers of two, then from 64 the sizes halfway too; at most `most`. */
+/* The size that a plan for `wanted` is built with: powers of two, then from 64 the sizes halfway too; at most `most`.
+ */
 int plan_bucket(int64_t wanted, int most);
 
 /* Before model_allocate: makes the model large enough for this request. */

@@ -16,10 +16,10 @@ typedef enum {
     SPACE_MOMENT_1,
     SPACE_MOMENT_2,
     SPACE_DIRECTIONS, /* Muon's steps, in the compute type; the padding between matrices stays zero */
-    SPACE_ROLES,  /* a ParamRole for each ROLE_SPAN elements of the flat vector */
-    SPACE_UPDATE, /* an UpdateState */
-    SPACE_SCALES, /* an Fp8Scale for each tensor cast to fp8 */
-    SPACE_CACHE,  /* cached decoding's tokens, keys and values */
+    SPACE_ROLES,      /* a ParamRole for each ROLE_SPAN elements of the flat vector */
+    SPACE_UPDATE,     /* an UpdateState */
+    SPACE_SCALES,     /* an Fp8Scale for each tensor cast to fp8 */
+    SPACE_CACHE,      /* cached decoding's tokens, keys and values */
     SPACE_ARENA,
     SPACE_PORTS, /* what the host writes and reads; each plan has its own */
     SPACE_COUNT

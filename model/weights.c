@@ -17,10 +17,11 @@ static Status upload_param(Model *model, Space space, const Param *param, const 
     return model->device->backend->upload(model->device, to, values, param->rows * param->cols * element);
 }
 
-static Status fill_through(Model *model, Space space, ParamReader read, void *context, float *values, uint16_t *rounded) {
+static Status fill_through(Model *model, Space space, ParamReader read, void *context, float *values,
+                           uint16_t *rounded) {
     bool rounds = space == SPACE_WEIGHTS && model->precision != PRECISION_FP32;
     Space exact = rounds ? SPACE_MASTER : space;
-    EACH(param, model->params.list) {
+    EACH (param, model->params.list) {
         TRY(read(context, param, values));
         if (model->spaces[exact]) TRY(upload_param(model, exact, param, values, sizeof *values));
         if (!rounds) continue;
@@ -32,11 +33,11 @@ static Status fill_through(Model *model, Space space, ParamReader read, void *co
 
 Status model_fill(Model *model, Space space, ParamReader read, void *context) {
     if (model->device->kind == DEVICE_CPU) {
-        EACH(param, model->params.list) TRY(read(context, param, (float *)model->spaces[space] + param->offset));
+        EACH (param, model->params.list) TRY(read(context, param, (float *)model->spaces[space] + param->offset));
         return OK;
     }
     int64_t most = 0;
-    EACH(param, model->params.list) most = larger(most, param->rows * param->cols);
+    EACH (param, model->params.list) most = larger(most, param->rows * param->cols);
     size_t bytes = most * (sizeof(float) + sizeof(uint16_t));
     void *staging;
     TRY(memory_map(bytes, &staging));

@@ -5,13 +5,15 @@
 #include "model/model.h"
 #include "sample/settings.h"
 
+/* Sums over a round's forwards. A pair is a query and a key that attention scores. */
+typedef struct {
+    int64_t rows, positions, pairs;
+} Work;
+
 typedef struct {
     SamplerKind sampler;
     int64_t forwards;
-    /* Sums over the forwards. A pair is a query and a key that attention scores. */
-    struct {
-        int64_t rows, positions, pairs;
-    } useful, computed;
+    Work useful, computed;
     double seconds;
 } Padding;
 
@@ -19,6 +21,8 @@ typedef struct {
 void padding_count_useful(Padding *padding, int length);
 /* A forward over (rows, seq). */
 void padding_count_grid(Padding *padding, int rows, int seq);
+
+double padding_computed_flops(const Padding *padding, const Config *config);
 
 /* The `padding` record. `wall_share` is sampling's share of the run so far. */
 json_t *padding_record(const Padding *padding, const Config *config, double wall_share);

@@ -15,26 +15,29 @@ static Token *encode(const Tokenizer *tokenizer, const char *text) {
 
 Status prompts_open(Prompts *prompts, const SampleSettings *settings, const Tokenizer *tokenizer, int seq) {
     *prompts = (Prompts){.tokenizer = tokenizer};
-    EACH(text, settings->prompts) arrput(prompts->texts, *text);
+    EACH (text, settings->prompts) arrput(prompts->texts, *text);
     if (!prompts->texts) {
         AUTO_ARRAY Token *usual = encode(tokenizer, DEFAULT_PROMPT);
         arrput(prompts->texts, arrlen(usual) < seq ? DEFAULT_PROMPT : "");
     }
-    if (arrlen(prompts->texts) * settings->samples > MAX_SAMPLES) return fail_usage("that is more than %s samples", text_count(MAX_SAMPLES).text);
+    if (arrlen(prompts->texts) * settings->samples > MAX_SAMPLES)
+        return fail_usage("that is more than %s samples", text_count(MAX_SAMPLES).text);
     int64_t longest = 0;
-    EACH(text, prompts->texts) {
+    EACH (text, prompts->texts) {
         arrput(prompts->tokens, encode(tokenizer, *text));
         longest = larger(longest, arrlen(arrlast(prompts->tokens)));
         if (longest >= seq)
-            return fail_usage("prompt %td has %s tokens, which leaves no room in a context of %d", arrlen(prompts->tokens), text_count(longest).text, seq);
+            return fail_usage("prompt %td has %s tokens, which leaves no room in a context of %d",
+                              arrlen(prompts->tokens), text_count(longest).text, seq);
     }
     if (longest + settings->max_new_tokens > seq)
-        notice("samples stop at the context of %d tokens, which leaves the longest prompt %d new ones", seq, seq - (int)longest);
+        notice("samples stop at the context of %d tokens, which leaves the longest prompt %d new ones", seq,
+               seq - (int)longest);
     return OK;
 }
 
 void prompts_close(Prompts *prompts) {
-    EACH(tokens, prompts->tokens) arrfree(*tokens);
+    EACH (tokens, prompts->tokens) arrfree(*tokens);
     arrfree(prompts->tokens);
     arrfree(prompts->texts);
 }
@@ -47,7 +50,8 @@ Status prompts_read(const char *path, char ***texts) {
     size_t room = 0;
     int64_t before = arrlen(*texts);
     for (ssize_t number = 1, size; (size = getline(&line, &room, file)) > 0; number++) {
-        if (memchr(line, 0, size) || u8_check((const uint8_t *)line, size)) return fail("%s, line %zd: not UTF-8 text", path, number);
+        if (memchr(line, 0, size) || u8_check((const uint8_t *)line, size))
+            return fail("%s, line %zd: not UTF-8 text", path, number);
         char *start = line + (number == 1 && !strncmp(line, "\xEF\xBB\xBF", 3) ? 3 : 0), *rest;
         for (char *text = strtok_r(start, "\r\n", &rest); text; text = strtok_r(NULL, "\r\n", &rest))
             if (text[strspn(text, " \t")]) arrput(*texts, memory_format("%s", text));
@@ -59,7 +63,7 @@ Status prompts_read(const char *path, char ***texts) {
 char *sample_bytes(const Prompts *prompts, const Sample *sample) {
     char *bytes = NULL;
     arrsetcap(bytes, 1);
-    EACH(token, sample->tokens) tokenizer_decode(prompts->tokenizer, *token, &bytes);
+    EACH (token, sample->tokens) tokenizer_decode(prompts->tokenizer, *token, &bytes);
     return bytes;
 }
 
@@ -67,7 +71,8 @@ json_t *sample_record(const Prompts *prompts, const Sample *sample) {
     const char *prompt = prompts->texts[sample->prompt];
     AUTO_ARRAY char *bytes = sample_bytes(prompts, sample);
     json_t *tokens = json_array();
-    EACH(token, sample->tokens) json_array_append_new(tokens, json_integer(*token));
+    EACH (token, sample->tokens) json_array_append_new(tokens, json_integer(*token));
     return json_pack("{ss so so so ss}", "event", "sample", "prompt", text_json(prompt, strlen(prompt)), "text",
-                     text_json(bytes, arrlen(bytes)), "tokens", tokens, "finish", sample->finish == FINISH_EOS ? "eos" : "length");
+                     text_json(bytes, arrlen(bytes)), "tokens", tokens, "finish",
+                     sample->finish == FINISH_EOS ? "eos" : "length");
 }

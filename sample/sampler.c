@@ -38,7 +38,8 @@ Sampler *sampler_open(Model *model, const SampleSettings *settings, Token *const
     Sampler *sampler = memory_zeroed(1, sizeof *sampler);
     *sampler = (Sampler){model, *settings, prompts, end_of_text, .seq = seq, .plans.model = model};
     for (int prompt = 0; prompt < arrlen(prompts); prompt++) {
-        sampler->longest = (int)larger(sampler->longest, smaller(arrlen(prompts[prompt]) + settings->max_new_tokens, seq));
+        sampler->longest =
+            (int)larger(sampler->longest, smaller(arrlen(prompts[prompt]) + settings->max_new_tokens, seq));
         for (int i = 0; i < settings->samples; i++) arrput(sampler->samples, (Sample){.prompt = prompt});
     }
     return sampler;
@@ -48,7 +49,7 @@ void sampler_close(Sampler **handle) {
     Sampler *sampler = *handle;
     if (!sampler) return;
     plan_cache_close(&sampler->plans);
-    EACH(sample, sampler->samples) arrfree(sample->tokens);
+    EACH (sample, sampler->samples) arrfree(sample->tokens);
     arrfree(sampler->samples);
     arrfree(sampler->slots);
     arrfree(sampler->tokens);
@@ -75,10 +76,13 @@ static Request step_request(const Sampler *sampler, int rows, int length) {
     return request;
 }
 
-static Request largest_step(const Sampler *sampler) { return step_request(sampler, (int)arrlen(sampler->slots), sampler->longest); }
+static Request largest_step(const Sampler *sampler) {
+    return step_request(sampler, (int)arrlen(sampler->slots), sampler->longest);
+}
 
 static Request prefill_request(const Sampler *sampler, int64_t tokens) {
-    return (Request){(int)arrlen(sampler->slots), sampler->longest, .cached_tokens = plan_bucket(tokens, LONGEST_PREFILL)};
+    return (Request){(int)arrlen(sampler->slots), sampler->longest,
+                     .cached_tokens = plan_bucket(tokens, LONGEST_PREFILL)};
 }
 
 /* The prefill of the samples that get a slot first. */
@@ -90,7 +94,9 @@ static Request first_prefill(const Sampler *sampler) {
 
 Status sampler_plan(Sampler *sampler, int rows, Request *training) {
     const SampleSettings *settings = &sampler->settings;
-    int slots = !settings->slots ? rows : settings->kind == SAMPLER_PADDED ? (int)smaller(settings->slots, rows) : settings->slots;
+    int slots = !settings->slots                   ? rows
+                : settings->kind == SAMPLER_PADDED ? (int)smaller(settings->slots, rows)
+                                                   : settings->slots;
     sampler->rows = rows;
     arrsetlen(sampler->slots, smaller(slots, arrlen(sampler->samples)));
     Request step = largest_step(sampler), prefill = first_prefill(sampler);
@@ -112,7 +118,7 @@ Status sampler_bind(Sampler *sampler, const Plan *training) {
 }
 
 static void fill_free_slots(Sampler *sampler) {
-    EACH(slot, sampler->slots) {
+    EACH (slot, sampler->slots) {
         if (slot->sample || sampler->waiting == arrlen(sampler->samples)) continue;
         Sample *sample = &sampler->samples[sampler->waiting++];
         *slot = (Slot){sample, (int)arrlen(sampler->prompts[sample->prompt]), true};
@@ -132,10 +138,11 @@ static Status write_slots(Sampler *sampler, const Plan *plan) {
         sampler->places[row] = NO_PLACE, sampler->streams[row] = 0;
         if (!slot->sample) continue;
         int32_t *next = sampler->tokens + (int64_t)row * seq;
-        EACH(token, sampler->prompts[slot->sample->prompt]) *next++ = *token;
-        EACH(token, slot->sample->tokens) *next++ = *token;
+        EACH (token, sampler->prompts[slot->sample->prompt]) *next++ = *token;
+        EACH (token, slot->sample->tokens) *next++ = *token;
         sampler->places[row] = row * seq + slot->length - 1;
-        sampler->streams[row] = random_bits(random_bits(sampler->seed, RANDOM_SAMPLES), slot->sample - sampler->samples);
+        sampler->streams[row] =
+            random_bits(random_bits(sampler->seed, RANDOM_SAMPLES), slot->sample - sampler->samples);
     }
     TRY(model_write(sampler->model, plan, plan->tokens, sampler->tokens));
     TRY(model_write(sampler->model, plan, plan->places, sampler->places));
@@ -145,7 +152,7 @@ static Status write_slots(Sampler *sampler, const Plan *plan) {
 /* Puts fresh prompts into the cache, packed together, all but each one's last token, which a step then takes. */
 static Status prefill(Sampler *sampler) {
     AUTO_ARRAY int32_t *places = NULL;
-    EACH(slot, sampler->slots) {
+    EACH (slot, sampler->slots) {
         for (int position = 0; slot->fresh && position < slot->length - 1; position++) {
             arrput(places, (int32_t)(slot - sampler->slots) * sampler->longest + position);
             sampler->padding.computed.pairs += position + 1;
@@ -176,7 +183,7 @@ static Status launch_cached(Sampler *sampler, const Request *request, const Plan
     sampler->changed = false;
     sampler->padding.computed.rows += request->rows;
     sampler->padding.computed.positions += request->rows;
-    EACH(slot, sampler->slots) sampler->padding.computed.pairs += slot->length;
+    EACH (slot, sampler->slots) sampler->padding.computed.pairs += slot->length;
     return model_run(sampler->model, *plan, STAGE_FORWARD);
 }
 
@@ -197,7 +204,8 @@ static Status take_token(Sampler *sampler, Slot *slot, int32_t token) {
         sample->finish = FINISH_EOS;
     } else {
         arrput(sample->tokens, token);
-        if (++slot->length == sampler->seq || arrlen(sample->tokens) == sampler->settings.max_new_tokens) sample->finish = FINISH_LENGTH;
+        if (++slot->length == sampler->seq || arrlen(sample->tokens) == sampler->settings.max_new_tokens)
+            sample->finish = FINISH_LENGTH;
     }
     if (sample->finish) *slot = (Slot){0}, sampler->changed = true;
     return OK;
@@ -217,15 +225,15 @@ static Status step(Sampler *sampler, int rows, int length) {
 
 Status sampler_run(Sampler *sampler, uint64_t seed, Status (*watch)(void *context), void *context, Padding *padding) {
     double start = clock_seconds();
-    EACH(sample, sampler->samples) arrfree(sample->tokens), sample->finish = UNFINISHED;
-    EACH(slot, sampler->slots) *slot = (Slot){0};
+    EACH (sample, sampler->samples) arrfree(sample->tokens), sample->finish = UNFINISHED;
+    EACH (slot, sampler->slots) *slot = (Slot){0};
     sampler->waiting = 0;
     sampler->seed = seed;
     sampler->padding = (Padding){.sampler = sampler->settings.kind};
     for (;;) {
         fill_free_slots(sampler);
         int rows = 0, length = 0;
-        EACH(slot, sampler->slots)
+        EACH (slot, sampler->slots)
             if (slot->sample) rows = (int)(slot - sampler->slots) + 1, length = (int)larger(length, slot->length);
         if (!rows) break;
         TRY(step(sampler, rows, length));

@@ -13,6 +13,7 @@ __attribute__((constructor)) static void find_folders(void) {
     AUTO_FREE char *search = memory_format("%s:%s", dirname(dirname(build.text)), getenv("PATH"));
     setenv("PATH", search, 1);
     setenv("REPO", repository.text, 1);
+    setenv("HF_HUB_OFFLINE", "1", 1);
     setenv("BUILD_FOLDER", build.text, 1);
 }
 

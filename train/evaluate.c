@@ -7,7 +7,8 @@
 #include "train/stop.h"
 
 Batch batch_open(int64_t tokens) {
-    return (Batch){memory_zeroed(tokens, sizeof(int32_t)), memory_zeroed(tokens, sizeof(int32_t)), memory_zeroed(tokens, sizeof(float))};
+    return (Batch){memory_zeroed(tokens, sizeof(int32_t)), memory_zeroed(tokens, sizeof(int32_t)),
+                   memory_zeroed(tokens, sizeof(float))};
 }
 
 void batch_close(Batch *batch) {
@@ -36,7 +37,8 @@ Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, int64
         for (int64_t i = 0; i < size; i++) sum += batch.losses[i];
     }
     double loss = sum / (double)tokens;
-    *record = json_pack("{ss so so sI}", "event", "val", "loss", record_number(loss), "perplexity", record_number(exp(loss)), "tokens", (json_int_t)tokens);
+    *record = json_pack("{ss so so sI}", "event", "val", "loss", record_number(loss), "perplexity",
+                        record_number(exp(loss)), "tokens", (json_int_t)tokens);
     return OK;
 }
 
@@ -47,6 +49,8 @@ static double field(const json_t *record, const char *name) {
 
 char *evaluation_words(const json_t *record) {
     if (json_object_get(record, "acc"))
-        return memory_format("HellaSwag acc %.4f, acc_norm %.4f, on %s examples", field(record, "acc"), field(record, "acc_norm"), text_count((int64_t)field(record, "examples")).text);
-    return memory_format("loss %.4f, perplexity %.2f, on %s tokens", field(record, "loss"), field(record, "perplexity"), text_count((int64_t)field(record, "tokens")).text);
+        return memory_format("HellaSwag acc %.4f, acc_norm %.4f, on %s examples", field(record, "acc"),
+                             field(record, "acc_norm"), text_count((int64_t)field(record, "examples")).text);
+    return memory_format("loss %.4f, perplexity %.2f, on %s tokens", field(record, "loss"), field(record, "perplexity"),
+                         text_count((int64_t)field(record, "tokens")).text);
 }

@@ -18,7 +18,9 @@ typedef struct {
 Status fit_tokens_per_step(Settings *settings) {
     int64_t usual = (int64_t)(settings->batch ? settings->batch : DEFAULT_BATCH) * settings->seq;
     int64_t unit = settings->batch ? usual : settings->seq;
-    if (usual > MAX_PASS_TOKENS) return fail_usage("--batch x --seq is %s tokens; the most is %s", text_count(usual).text, text_count(MAX_PASS_TOKENS).text);
+    if (usual > MAX_PASS_TOKENS)
+        return fail_usage("--batch x --seq is %s tokens; the most is %s", text_count(usual).text,
+                          text_count(MAX_PASS_TOKENS).text);
     if (!settings->tokens_per_step) settings->tokens_per_step = usual;
     if (settings->tokens_per_step % unit == 0) return OK;
     return fail_usage("--tokens-per-step %s is not a multiple of %s (%s)", text_count(settings->tokens_per_step).text,
@@ -29,7 +31,12 @@ static bool fits(const Fitting *fitting) { return model_bytes(fitting->model) <=
 
 static Status plan_shape(const Fitting *fitting, int rows, bool recompute) {
     const Settings *settings = fitting->settings;
-    Request request = {rows, settings->seq, .losses = true, .tokens_per_step = settings->tokens_per_step, .optimizer = settings->optimizer, .recompute = recompute};
+    Request request = {rows,
+                       settings->seq,
+                       .losses = true,
+                       .tokens_per_step = settings->tokens_per_step,
+                       .optimizer = settings->optimizer,
+                       .recompute = recompute};
     model_close_plan(fitting->model, fitting->plan);
     model_forget_plans(fitting->model);
     if (fitting->sampler) TRY(sampler_plan(fitting->sampler, rows, &request));
@@ -50,7 +57,8 @@ static Status plan_largest_batch(const Fitting *fitting, int most) {
         TRY(plan_batch(fitting, rows, rows == 1 || rows * seq <= SMALL_PASS_TOKENS));
         if (fits(fitting)) return OK;
     }
-    return fail("training needs %s of memory even at --batch 1, and %s is available", text_bytes(model_bytes(fitting->model)).text, text_bytes(fitting->model->budget).text);
+    return fail("training needs %s of memory even at --batch 1, and %s is available",
+                text_bytes(model_bytes(fitting->model)).text, text_bytes(fitting->model->budget).text);
 }
 
 static Status plan_given_batch(const Fitting *fitting, int rows) {
@@ -58,8 +66,11 @@ static Status plan_given_batch(const Fitting *fitting, int rows) {
     if (fits(fitting)) return OK;
     size_t needed = model_bytes(fitting->model);
     TRY(plan_largest_batch(fitting, (int)larger(rows - 1, 1)));
-    return fail("--batch %d needs %s of memory (%s bytes), and %s is available; --batch %d fits, and with --tokens-per-step %lld it trains the same",
-                rows, text_bytes(needed).text, text_count((int64_t)needed).text, text_bytes(fitting->model->budget).text, fitting->plan->request.rows, (long long)fitting->settings->tokens_per_step);
+    return fail("--batch %d needs %s of memory (%s bytes), and %s is available; --batch %d fits, and with "
+                "--tokens-per-step %lld it trains the same",
+                rows, text_bytes(needed).text, text_count((int64_t)needed).text,
+                text_bytes(fitting->model->budget).text, fitting->plan->request.rows,
+                (long long)fitting->settings->tokens_per_step);
 }
 
 Status fit_and_bind(Model *model, Settings *settings, Sampler *sampler, Hellaswag *hellaswag, Plan *plan) {

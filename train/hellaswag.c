@@ -41,12 +41,17 @@ Status hellaswag_load(const char *path, const Tokenizer *tokenizer, Model *model
     TRY(hellaswag_open(path, tokenizer, model->config.vocab, &benchmark->items));
     int cut = 0;
     for (int index = 0; index < arrlen(benchmark->items) * HELLASWAG_ENDINGS; index++) {
-        int64_t ending = arrlen(ending_of(benchmark, index)), length = arrlen(benchmark->items[index / HELLASWAG_ENDINGS].context) + ending - 1;
-        if (ending > seq) return fail("%s, item %d: an ending of %d tokens does not fit in rows of %d", path, index / HELLASWAG_ENDINGS + 1, (int)ending, seq);
+        int64_t ending = arrlen(ending_of(benchmark, index)),
+                length = arrlen(benchmark->items[index / HELLASWAG_ENDINGS].context) + ending - 1;
+        if (ending > seq)
+            return fail("%s, item %d: an ending of %d tokens does not fit in rows of %d", path,
+                        index / HELLASWAG_ENDINGS + 1, (int)ending, seq);
         cut += length > seq;
         arrput(benchmark->rows, ((Row){index, (int)smaller(length, seq)}));
     }
-    if (cut) notice("%s: %d endings are scored without the start of their context, since rows hold %d tokens", path, cut, seq);
+    if (cut)
+        notice("%s: %d endings are scored without the start of their context, since rows hold %d tokens", path, cut,
+               seq);
     if (benchmark->rows) qsort(benchmark->rows, arrlen(benchmark->rows), sizeof(Row), longest_first);
     return OK;
 }
@@ -79,13 +84,14 @@ Status hellaswag_plan(Hellaswag *benchmark, int rows) {
 
 Status hellaswag_bind(Hellaswag *benchmark) {
     const Plan *plan;
-    EACH(pass, benchmark->passes) TRY(plan_cache_get(&benchmark->plans, &pass->request, &plan));
+    EACH (pass, benchmark->passes) TRY(plan_cache_get(&benchmark->plans, &pass->request, &plan));
     return OK;
 }
 
 /* Only the ending's tokens are targets. The first is predicted from the context's last token. */
 static void fill_row(const Hellaswag *benchmark, Row row, int32_t *inputs, int32_t *targets) {
-    const Token *context = benchmark->items[row.index / HELLASWAG_ENDINGS].context, *ending = ending_of(benchmark, row.index);
+    const Token *context = benchmark->items[row.index / HELLASWAG_ENDINGS].context,
+                *ending = ending_of(benchmark, row.index);
     int64_t ending_at = row.length + 1 - arrlen(ending);
     for (int64_t i = 0; i < row.length; i++) {
         inputs[i] = i < ending_at ? context[arrlen(context) - ending_at + i] : ending[i - ending_at];
@@ -112,7 +118,7 @@ static Status score_pass(Hellaswag *benchmark, const Pass *pass, double *sums) {
 /* The share of items whose label has the lowest loss, summed or for each token. A tie goes to the first ending. */
 static double accuracy(const Hellaswag *benchmark, const double *sums, bool per_token) {
     int right = 0;
-    EACH(item, benchmark->items) {
+    EACH (item, benchmark->items) {
         int best = 0;
         double lowest = INFINITY;
         for (int ending = 0; ending < HELLASWAG_ENDINGS; ending++) {
@@ -126,11 +132,12 @@ static double accuracy(const Hellaswag *benchmark, const double *sums, bool per_
 
 Status hellaswag_score(Hellaswag *benchmark, json_t **record) {
     AUTO_FREE double *sums = memory_zeroed(arrlen(benchmark->rows), sizeof *sums);
-    EACH(pass, benchmark->passes) {
+    EACH (pass, benchmark->passes) {
         TRY(stop_check());
         progress_show((double)(pass - benchmark->passes) / (double)arrlen(benchmark->passes), "HellaSwag");
         TRY(score_pass(benchmark, pass, sums));
     }
-    *record = json_pack("{ss sf sf sI}", "event", "hellaswag", "acc", accuracy(benchmark, sums, false), "acc_norm", accuracy(benchmark, sums, true), "examples", (json_int_t)arrlen(benchmark->items));
+    *record = json_pack("{ss sf sf sI}", "event", "hellaswag", "acc", accuracy(benchmark, sums, false), "acc_norm",
+                        accuracy(benchmark, sums, true), "examples", (json_int_t)arrlen(benchmark->items));
     return OK;
 }

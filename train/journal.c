@@ -44,7 +44,8 @@ static Status drop_records_after(Journal *journal, int64_t step) {
         if (its_step < step) break;
         json_object_set_new(journal->resumed, event, json_true());
     }
-    return truncate(journal->metrics_path.text, (off_t)keep) ? fail_errno("cannot write %s", journal->metrics_path.text) : OK;
+    return truncate(journal->metrics_path.text, (off_t)keep) ? fail_errno("cannot write %s", journal->metrics_path.text)
+                                                             : OK;
 }
 
 static Status open_to_append(const char *path, FILE **file) {
@@ -56,7 +57,7 @@ Status journal_open(Journal *journal, const char *run, int64_t step) {
     journal->log_path = path_join(run, "train.log");
     journal->metrics_path = path_join(run, METRICS_FILE);
     TRY(open_to_append(journal->log_path.text, &journal->log));
-    EACH(line, journal->early) write_line(journal->log, "ingot: ", *line);
+    EACH (line, journal->early) write_line(journal->log, "ingot: ", *line);
     TRY(open_to_append(journal->metrics_path.text, &journal->metrics));
     TRY(drop_records_after(journal, step));
     return tensorboard_open(run, step + 1, &journal->board);
@@ -89,7 +90,8 @@ Status journal_record(Journal *journal, int64_t step, json_t *record) {
     json_auto_t *stamped = json_pack("{sO sI}", "event", json_object_get(record, "event"), "step", (json_int_t)step);
     json_object_update_new(stamped, record);
     record_print(stamped, journal->metrics);
-    if (fflush(journal->metrics) || ferror(journal->metrics)) return fail_errno("cannot write %s", journal->metrics_path.text);
+    if (fflush(journal->metrics) || ferror(journal->metrics))
+        return fail_errno("cannot write %s", journal->metrics_path.text);
     return tensorboard_record(journal->board, stamped);
 }
 

@@ -42,9 +42,11 @@ static Status queue_step(Loop *loop) {
 }
 
 static json_t *train_record(const Trainer *trainer, const StepReport *report) {
-    json_t *record = json_pack("{ss so sf so sf sf so si}", "event", "train", "loss", record_number(report->outcome.loss), "lr", settings_rate(trainer->settings, trainer->step),
-                               "grad_norm", record_number(report->outcome.gradient_norm), "step_ms", 1e3 * report->seconds, "tokens_per_s", report->tokens_per_second,
-                               "mfu", record_number(report->mfu), "plans_compiled", trainer->model.plans_compiled);
+    json_t *record = json_pack(
+        "{ss so sf so sf sf so si}", "event", "train", "loss", record_number(report->outcome.loss), "lr",
+        settings_rate(trainer->settings, trainer->step), "grad_norm", record_number(report->outcome.gradient_norm),
+        "step_ms", 1e3 * report->seconds, "tokens_per_s", report->tokens_per_second, "mfu", record_number(report->mfu),
+        "plans_compiled", trainer->model.plans_compiled);
     if (report->outcome.skipped) json_object_set_new(record, "skipped", json_true());
     return record;
 }
@@ -57,17 +59,20 @@ static Status finish_step(Loop *loop) {
     double now = clock_seconds(), peak = trainer->model.device->peak_flops;
     report.seconds = now - loop->timed_from;
     loop->timed_from = now;
-    report.usual_seconds = loop->usual_seconds = loop->usual_seconds ? 0.9 * loop->usual_seconds + 0.1 * report.seconds : report.seconds;
+    report.usual_seconds = loop->usual_seconds =
+        loop->usual_seconds ? 0.9 * loop->usual_seconds + 0.1 * report.seconds : report.seconds;
     report.tokens_per_second = (double)settings->tokens_per_step / report.seconds;
     Flops flops = model_flops(&trainer->model.config);
     double token_flops = 3 * (flops.position + flops.head + flops.pair * settings->seq / 2);
-    report.mfu = peak && trainer->model.precision != PRECISION_FP32 ? token_flops * report.tokens_per_second / peak : NAN;
+    report.mfu =
+        peak && trainer->model.precision != PRECISION_FP32 ? token_flops * report.tokens_per_second / peak : NAN;
 
     narrate_step(trainer, &report);
     TRY(journal_record(trainer->journal, trainer->step, train_record(trainer, &report)));
     trainer->skipped_in_a_row = report.outcome.skipped ? trainer->skipped_in_a_row + 1 : 0;
     if (trainer->skipped_in_a_row < MOST_SKIPS_IN_A_ROW) return OK;
-    return fail("the run has diverged: %d steps in a row had a loss or gradient that is not finite. Try a lower --lr", trainer->skipped_in_a_row);
+    return fail("the run has diverged: %d steps in a row had a loss or gradient that is not finite. Try a lower --lr",
+                trainer->skipped_in_a_row);
 }
 
 static Status publish_evaluation(Trainer *trainer, json_t *record) {
@@ -88,8 +93,10 @@ static Status sample(Loop *loop) {
     trainer->sampling_seconds += padding.seconds;
     double wall_share = trainer->sampling_seconds / (clock_seconds() - trainer->started_at);
     narrate_samples(trainer, &padding, wall_share, loop->usual_seconds);
-    EACH(each, sampler_samples(trainer->sampler)) TRY(journal_record(trainer->journal, trainer->step, sample_record(&trainer->prompts, each)));
-    return journal_record(trainer->journal, trainer->step, padding_record(&padding, &trainer->model.config, wall_share));
+    EACH (each, sampler_samples(trainer->sampler))
+        TRY(journal_record(trainer->journal, trainer->step, sample_record(&trainer->prompts, each)));
+    return journal_record(trainer->journal, trainer->step,
+                          padding_record(&padding, &trainer->model.config, wall_share));
 }
 
 /* Does what is due at this step and is not among the events in `done`. */
@@ -98,7 +105,8 @@ static Status evaluate_and_sample(Loop *loop, const json_t *done) {
     bool evaluates = evaluates_at(trainer, trainer->step);
     json_t *record;
     if (evaluates && trainer->val_loader && !json_object_get(done, "val")) {
-        TRY(evaluate_loss(&trainer->model, &trainer->plan, trainer->val_loader, trainer->settings->val_tokens, &record));
+        TRY(evaluate_loss(&trainer->model, &trainer->plan, trainer->val_loader, trainer->settings->val_tokens,
+                          &record));
         TRY(publish_evaluation(trainer, record));
     }
     if (evaluates && trainer->hellaswag && !json_object_get(done, "hellaswag")) {
@@ -119,7 +127,8 @@ static Status save(Loop *loop) {
     double start = clock_seconds();
     TRY(trainer_save(trainer));
     loop->saved = trainer->step, loop->save_owed = false;
-    journal_say(trainer->journal, "saved step %d in %s", (int)trainer->step, text_duration(clock_seconds() - start).text);
+    journal_say(trainer->journal, "saved step %d in %s", (int)trainer->step,
+                text_duration(clock_seconds() - start).text);
     return OK;
 }
 
@@ -130,8 +139,8 @@ static void refresh_report(const Trainer *trainer) {
 /* Whether the model must stay as this step leaves it for a while. */
 static bool pauses_at(const Loop *loop, int64_t step) {
     const Trainer *trainer = loop->trainer;
-    return step == loop->last || loop->save_owed || stop_signal() || evaluates_at(trainer, step) || samples_at(trainer, step) ||
-           is_due(trainer->settings, trainer->settings->checkpoint_every, step);
+    return step == loop->last || loop->save_owed || stop_signal() || evaluates_at(trainer, step) ||
+           samples_at(trainer, step) || is_due(trainer->settings, trainer->settings->checkpoint_every, step);
 }
 
 static Status pause_for_other_work(Loop *loop) {
@@ -163,7 +172,8 @@ static Status run_steps(Loop *loop) {
 
 Status trainer_run(Trainer *trainer) {
     const Settings *settings = trainer->settings;
-    Loop loop = {trainer, trainer->step, trainer->step, .last = settings->stop_after ? smaller(settings->stop_after, settings->steps) : settings->steps};
+    Loop loop = {trainer, trainer->step, trainer->step,
+                 .last = settings->stop_after ? smaller(settings->stop_after, settings->steps) : settings->steps};
     stop_watch_signals();
     TRY(journal_open(trainer->journal, trainer->run, trainer->step));
     narrate_start(trainer);
@@ -174,8 +184,10 @@ Status trainer_run(Trainer *trainer) {
     }
     if (trainer->step) refresh_report(trainer);
     if (trainer->step == settings->steps)
-        journal_say(trainer->journal, "finished in %s; the model is in %s", text_duration(clock_seconds() - trainer->started_at).text, path_join(trainer->run, "latest").text);
+        journal_say(trainer->journal, "finished in %s; the model is in %s",
+                    text_duration(clock_seconds() - trainer->started_at).text, path_join(trainer->run, "latest").text);
     else
-        journal_say(trainer->journal, "stopped after step %d; to go on: ingot train --resume %s", (int)trainer->step, trainer->run);
+        journal_say(trainer->journal, "stopped after step %d; to go on: ingot train --resume %s", (int)trainer->step,
+                    trainer->run);
     return OK;
 }

@@ -7,11 +7,13 @@
 static void narrate_data(const Trainer *trainer) {
     const Settings *settings = trainer->settings;
     int64_t epoch_tokens = loader_epoch_rows(trainer->loader) * settings->seq;
-    journal_say(trainer->journal, "data       %s: %s tokens (%s fill no row), %s tokenizer; %.2f passes in all", dataset_name(trainer->data),
-                text_count(dataset_tokens(trainer->data)).text, text_count(loader_dropped_tokens(trainer->loader)).text, tokenizer_name(trainer->tokenizer),
+    journal_say(trainer->journal, "data       %s: %s tokens (%s fill no row), %s tokenizer; %.2f passes in all",
+                dataset_name(trainer->data), text_count(dataset_tokens(trainer->data)).text,
+                text_count(loader_dropped_tokens(trainer->loader)).text, tokenizer_name(trainer->tokenizer),
                 (double)settings->steps * (double)settings->tokens_per_step / (double)epoch_tokens);
     if (trainer->val_data)
-        journal_say(trainer->journal, "held out   %s: %s tokens", dataset_name(trainer->val_data), text_count(dataset_tokens(trainer->val_data)).text);
+        journal_say(trainer->journal, "held out   %s: %s tokens", dataset_name(trainer->val_data),
+                    text_count(dataset_tokens(trainer->val_data)).text);
     else
         journal_say(trainer->journal, "held out   nothing; --val gives validation data");
 }
@@ -21,17 +23,22 @@ void narrate_start(const Trainer *trainer) {
     const Model *model = &trainer->model;
     const Config *config = &model->config;
     Journal *journal = trainer->journal;
-    journal_say(journal, "model      GPT-2, %s parameters: %d layers, %d heads, width %d, vocabulary %s", text_count(model->params.learned).text,
-                config->layers, config->heads, config->width, text_count(config->vocab).text);
+    journal_say(journal, "model      GPT-2, %s parameters: %d layers, %d heads, width %d, vocabulary %s",
+                text_count(model->params.learned).text, config->layers, config->heads, config->width,
+                text_count(config->vocab).text);
     narrate_data(trainer);
-    journal_say(journal, "steps      %s of %s tokens, as %s x (%d, %d); %s, peak rate %g", text_count(settings->steps).text, text_count(settings->tokens_per_step).text,
+    journal_say(journal, "steps      %s of %s tokens, as %s x (%d, %d); %s, peak rate %g",
+                text_count(settings->steps).text, text_count(settings->tokens_per_step).text,
                 text_count(settings->tokens_per_step / trainer->plan.tokens.rows).text, settings->batch, settings->seq,
                 settings->optimizer == OPTIMIZER_MUON ? "Muon" : "AdamW", settings->lr);
     journal_say(journal, "device     %s, %s", model->device->name, PRECISION_NAMES[model->precision]);
-    journal_say(journal, "memory     %s of %s available%s", text_bytes(model_bytes(model)).text, text_bytes(model->budget).text,
+    journal_say(journal, "memory     %s of %s available%s", text_bytes(model_bytes(model)).text,
+                text_bytes(model->budget).text,
                 trainer->plan.request.recompute ? ", recomputing activations to fit" : "");
-    journal_say(journal, "plans      %d compiled; training replays %s ops", model->plans_compiled, text_count(arrlen(trainer->plan.ops)).text);
-    journal_say(journal, trainer->step ? "run        %s, resumed after step %s\n" : "run        %s\n", trainer->run, text_count(trainer->step).text);
+    journal_say(journal, "plans      %d compiled; training replays %s ops", model->plans_compiled,
+                text_count(arrlen(trainer->plan.ops)).text);
+    journal_say(journal, trainer->step ? "run        %s, resumed after step %s\n" : "run        %s\n", trainer->run,
+                text_count(trainer->step).text);
 }
 
 void narrate_step(const Trainer *trainer, const StepReport *report) {
@@ -41,10 +48,14 @@ void narrate_step(const Trainer *trainer, const StepReport *report) {
     char mfu[32] = "";
     if (!isnan(report->mfu)) snprintf(mfu, sizeof mfu, "  mfu %4.1f%%", 100 * report->mfu);
     if (report->outcome.skipped)
-        journal_say(trainer->journal, "step %*d/%d  skipped: the loss or a gradient is not finite, so the weights stay as they were", digits, step, settings->steps);
+        journal_say(trainer->journal,
+                    "step %*d/%d  skipped: the loss or a gradient is not finite, so the weights stay as they were",
+                    digits, step, settings->steps);
     else if (every && (step % every == 0 || step == 1 || step == settings->steps))
-        journal_say(trainer->journal, "step %*d/%d  loss %7.4f  lr %.2e  norm %6.3f  %8.1f ms  %9s tokens/s%s  eta %s", digits, step, settings->steps, report->outcome.loss,
-                    settings_rate(settings, step), report->outcome.gradient_norm, 1e3 * report->seconds, text_count((int64_t)report->tokens_per_second).text, mfu, left.text);
+        journal_say(trainer->journal, "step %*d/%d  loss %7.4f  lr %.2e  norm %6.3f  %8.1f ms  %9s tokens/s%s  eta %s",
+                    digits, step, settings->steps, report->outcome.loss, settings_rate(settings, step),
+                    report->outcome.gradient_norm, 1e3 * report->seconds,
+                    text_count((int64_t)report->tokens_per_second).text, mfu, left.text);
     AUTO_FREE char *label = memory_format("step %d/%d, %s left", step, settings->steps, left.text);
     progress_show((double)step / settings->steps, label);
 }
@@ -54,7 +65,8 @@ static void narrate_sample(const Trainer *trainer, const Sample *sample, int num
     const char *prompt = trainer->prompts.texts[sample->prompt];
     AUTO_ARRAY char *bytes = sample_bytes(&trainer->prompts, sample);
     AUTO_FREE char *continuation = text_printable(bytes, arrlen(bytes));
-    AUTO_FREE char *text = memory_format("%s%s%s", prompt, continuation, sample->finish == FINISH_EOS ? " [end of text]" : "");
+    AUTO_FREE char *text =
+        memory_format("%s%s%s", prompt, continuation, sample->finish == FINISH_EOS ? " [end of text]" : "");
     char *rest = text;
     journal_say(trainer->journal, "%4d > %s", number, strsep(&rest, "\n"));
     while (rest) journal_say(trainer->journal, "     | %s", strsep(&rest, "\n"));
@@ -64,14 +76,17 @@ void narrate_samples(const Trainer *trainer, const Padding *padding, double wall
     const Settings *settings = trainer->settings;
     const Sample *samples = sampler_samples(trainer->sampler);
     if (padding->sampler == SAMPLER_PADDED)
-        journal_say(trainer->journal, "\nsamples at step %d, padded to (%d, %d) for the forward that trains", (int)trainer->step, settings->batch, settings->seq);
+        journal_say(trainer->journal, "\nsamples at step %d, padded to (%d, %d) for the forward that trains",
+                    (int)trainer->step, settings->batch, settings->seq);
     else
-        journal_say(trainer->journal, "\nsamples at step %d, from the %s sampler", (int)trainer->step, SAMPLER_NAMES[padding->sampler]);
-    EACH(sample, samples) narrate_sample(trainer, sample, (int)(sample - samples) + 1);
+        journal_say(trainer->journal, "\nsamples at step %d, from the %s sampler", (int)trainer->step,
+                    SAMPLER_NAMES[padding->sampler]);
+    EACH (sample, samples) narrate_sample(trainer, sample, (int)(sample - samples) + 1);
     AUTO_FREE char *cost = padding_explain(padding, &trainer->model.config, wall_share);
     journal_say(trainer->journal, "%s", cost);
     if (usual_step_seconds > 0)
         journal_say(trainer->journal, "  training   runs at %s tokens/s, so this round cost as much as %.1f steps",
-                    text_count((int64_t)((double)settings->tokens_per_step / usual_step_seconds)).text, padding->seconds / usual_step_seconds);
+                    text_count((int64_t)((double)settings->tokens_per_step / usual_step_seconds)).text,
+                    padding->seconds / usual_step_seconds);
     journal_say(trainer->journal, "%s", "");
 }

@@ -7,7 +7,8 @@ static Status check_is_models_own(const Tokenizer *tokenizer, const char *name, 
     AUTO(tokenizer_close) Tokenizer *own = NULL;
     TRY(tokenizer_open_folder(folder, &own));
     if (tokenizer_fingerprint(own) == tokenizer_fingerprint(tokenizer)) return OK;
-    return fail_usage("--tokenizer %s is not the one that the model was trained with (%s, in %s)", name, tokenizer_name(own), folder);
+    return fail_usage("--tokenizer %s is not the one that the model was trained with (%s, in %s)", name,
+                      tokenizer_name(own), folder);
 }
 
 Status choose_tokenizer(const Settings *settings, const Source *source, Tokenizer **tokenizer) {
@@ -22,7 +23,8 @@ Status choose_tokenizer(const Settings *settings, const Source *source, Tokenize
         TRY(source_open_tokenizer("gpt2", tokenizer));
     }
     if (source && tokenizer_size(*tokenizer) > source_config(source)->vocab)
-        return fail("the %s tokenizer has %d ids and the model only %d; name its own with --tokenizer", tokenizer_name(*tokenizer), tokenizer_size(*tokenizer), source_config(source)->vocab);
+        return fail("the %s tokenizer has %d ids and the model only %d; name its own with --tokenizer",
+                    tokenizer_name(*tokenizer), tokenizer_size(*tokenizer), source_config(source)->vocab);
     return OK;
 }
 
@@ -32,6 +34,8 @@ Status choose_seq(Settings *settings, const Config *config) {
     return fail_usage("--seq %d is past the model's context of %d tokens", settings->seq, config->context);
 }
 
-static Status read_weight(void *source, const Param *param, float *values) { return source_read(source, param, values); }
+static Status read_weight(void *source, const Param *param, float *values) {
+    return source_read(source, param, values);
+}
 
 Status load_weights(Model *model, Source *source) { return model_fill(model, SPACE_WEIGHTS, read_weight, source); }

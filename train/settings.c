@@ -3,14 +3,23 @@
 Config settings_config(const Settings *settings, int vocab) {
     static const struct {
         int layers, heads, width;
-    } presets[] = {[PRESET_GPT2] = {12, 12, 768}, [PRESET_MEDIUM] = {24, 16, 1024}, [PRESET_LARGE] = {36, 20, 1280}, [PRESET_XL] = {48, 25, 1600}, [PRESET_TINY] = {4, 4, 128}};
+    } presets[] = {[PRESET_GPT2] = {12, 12, 768},
+                   [PRESET_MEDIUM] = {24, 16, 1024},
+                   [PRESET_LARGE] = {36, 20, 1280},
+                   [PRESET_XL] = {48, 25, 1600},
+                   [PRESET_TINY] = {4, 4, 128}};
     int preset = settings->preset == UNSET ? PRESET_GPT2 : settings->preset;
     int width = settings->width ? settings->width : presets[preset].width, heads = presets[preset].heads;
     /* A width of the user's own keeps the preset's heads where they divide it, and else gets heads of about 64. */
     if (width % heads)
         for (heads = (int)divide_up(width, 64); width % heads;) heads++;
-    return (Config){vocab, settings->seq ? settings->seq : DEFAULT_SEQ, settings->layers ? settings->layers : presets[preset].layers,
-                    settings->heads ? settings->heads : heads, width, 4 * width, 1e-5F};
+    return (Config){vocab,
+                    settings->seq ? settings->seq : DEFAULT_SEQ,
+                    settings->layers ? settings->layers : presets[preset].layers,
+                    settings->heads ? settings->heads : heads,
+                    width,
+                    4 * width,
+                    1e-5F};
 }
 
 static int within(int value, int least, int most) { return (int)smaller(larger(value, least), most); }
@@ -29,7 +38,8 @@ Status settings_complete(Settings *settings, const Config *config) {
     follow_recipe(settings, config);
     if (settings->val_every == UNSET) settings->val_every = within(settings->steps / 10, 1, 250);
     if (settings->sample_every == UNSET) settings->sample_every = within(settings->steps / 4, 100, 250);
-    if (settings->min_lr > settings->lr) return fail_usage("--min-lr (%g) is above --lr (%g)", settings->min_lr, settings->lr);
+    if (settings->min_lr > settings->lr)
+        return fail_usage("--min-lr (%g) is above --lr (%g)", settings->min_lr, settings->lr);
     return OK;
 }
 
@@ -48,7 +58,8 @@ double settings_rate(const Settings *settings, int64_t step) { return settings->
 UpdateSettings settings_for_step(const Settings *settings, int64_t step) {
     UpdateSettings update = {.clip = (float)settings->clip, .muon_momentum = 0.95F};
     for (int role = 0; role < ROLE_COUNT; role++) {
-        update.rates[role] = (float)((role == ROLE_EMBEDDING ? settings->embedding_lr : settings->lr) * rate_share(settings, step));
+        update.rates[role] =
+            (float)((role == ROLE_EMBEDDING ? settings->embedding_lr : settings->lr) * rate_share(settings, step));
         update.decays[role] = role == ROLE_GAIN || role == ROLE_BIAS ? 0 : (float)settings->weight_decay;
     }
     return update;

@@ -7,13 +7,15 @@
 #include "train/trainer.h"
 
 static json_t *describe_data(const Trainer *trainer) {
-    return json_pack("{sI so}", "tokens", (json_int_t)dataset_tokens(trainer->data), "fingerprint", json_sprintf("%016" PRIx64, dataset_fingerprint(trainer->data)));
+    return json_pack("{sI so}", "tokens", (json_int_t)dataset_tokens(trainer->data), "fingerprint",
+                     json_sprintf("%016" PRIx64, dataset_fingerprint(trainer->data)));
 }
 
 /* All that rounding depends on, besides the machine. */
 static json_t *describe_arithmetic(const Trainer *trainer) {
     const Model *model = &trainer->model;
-    return json_sprintf("%s in %s at batch %d", model->device->kind == DEVICE_CPU ? "a CPU" : "a GPU", PRECISION_NAMES[model->precision], trainer->settings->batch);
+    return json_sprintf("%s in %s at batch %d", model->device->kind == DEVICE_CPU ? "a CPU" : "a GPU",
+                        PRECISION_NAMES[model->precision], trainer->settings->batch);
 }
 
 /* Each fp8 scale as [inverse, remembered]. The rest of its record is empty between steps. */
@@ -22,7 +24,7 @@ static Status save_scales(Trainer *trainer, json_t *state) {
     if (!scales) return OK;
     TRY(model_export(&trainer->model, SPACE_SCALES, scales));
     json_t *list = json_array();
-    EACH(scale, scales) json_array_append_new(list, json_pack("[ff]", scale->inverse, scale->remembered));
+    EACH (scale, scales) json_array_append_new(list, json_pack("[ff]", scale->inverse, scale->remembered));
     json_object_set_new(state, "fp8_scales", list);
     return OK;
 }
@@ -34,9 +36,10 @@ static Status restore_scales(Trainer *trainer, const json_t *list) {
         notice("the checkpoint has no fp8 scales for this plan, so they start afresh");
         return OK;
     }
-    EACH(scale, scales) {
+    EACH (scale, scales) {
         double inverse, remembered;
-        if (json_unpack(json_array_get(list, scale - scales), "[FF]", &inverse, &remembered)) return fail("the checkpoint's fp8 scales are not valid");
+        if (json_unpack(json_array_get(list, scale - scales), "[FF]", &inverse, &remembered))
+            return fail("the checkpoint's fp8 scales are not valid");
         scale->inverse = (float)inverse, scale->remembered = (float)remembered;
     }
     return model_import(&trainer->model, SPACE_SCALES, scales);
@@ -53,12 +56,14 @@ static Status save_from(Trainer *trainer, float *copies) {
     }
     UpdateState update;
     TRY(model_export(model, SPACE_UPDATE, &update));
-    json_auto_t *state = json_pack("{sO so si si so si sf sf}", "settings", trainer->saved_settings, "data", describe_data(trainer),
-                                   "updates", update.updates, "skipped_in_a_row", trainer->skipped_in_a_row,
-                                   "arithmetic", describe_arithmetic(trainer), "pieces", model->device->pieces,
-                                   "seconds", clock_seconds() - trainer->started_at, "sampling_seconds", trainer->sampling_seconds);
+    json_auto_t *state =
+        json_pack("{sO so si si so si sf sf}", "settings", trainer->saved_settings, "data", describe_data(trainer),
+                  "updates", update.updates, "skipped_in_a_row", trainer->skipped_in_a_row, "arithmetic",
+                  describe_arithmetic(trainer), "pieces", model->device->pieces, "seconds",
+                  clock_seconds() - trainer->started_at, "sampling_seconds", trainer->sampling_seconds);
     TRY(save_scales(trainer, state));
-    Snapshot snapshot = {trainer->step, &model->config, &model->params, trainer->tokenizer, vectors[0], {vectors[1], vectors[2]}, state};
+    Snapshot snapshot = {trainer->step, &model->config,           &model->params, trainer->tokenizer,
+                         vectors[0],    {vectors[1], vectors[2]}, state};
     return run_save(trainer->run, &snapshot, trainer->settings->keep);
 }
 
@@ -76,9 +81,11 @@ Status trainer_check_data(const Trainer *trainer, const Checkpoint *checkpoint) 
     json_auto_t *now = describe_data(trainer);
     const json_t *saved = json_object_get(checkpoint->trainer, "data");
     if (json_equal(now, saved)) return OK;
-    return fail("the training data has changed: --data %s does not hold the tokens that the run started with (%s then, %s now). "
-                "Put them back, or start a new run from these weights with --init", dataset_name(trainer->data),
-                text_count(json_integer_value(json_object_get(saved, "tokens"))).text, text_count(dataset_tokens(trainer->data)).text);
+    return fail("the training data has changed: --data %s does not hold the tokens that the run started with (%s then, "
+                "%s now). "
+                "Put them back, or start a new run from these weights with --init",
+                dataset_name(trainer->data), text_count(json_integer_value(json_object_get(saved, "tokens"))).text,
+                text_count(dataset_tokens(trainer->data)).text);
 }
 
 typedef struct {
@@ -98,8 +105,9 @@ Status trainer_restore(Trainer *trainer, const Checkpoint *checkpoint) {
     double seconds;
     int pieces;
     json_error_t error;
-    if (json_unpack_ex(checkpoint->trainer, &error, 0, "{si si ss si sF sF}", "updates", &update.updates, "skipped_in_a_row", &trainer->skipped_in_a_row,
-                       "arithmetic", &arithmetic, "pieces", &pieces, "seconds", &seconds, "sampling_seconds", &trainer->sampling_seconds))
+    if (json_unpack_ex(checkpoint->trainer, &error, 0, "{si si ss si sF sF}", "updates", &update.updates,
+                       "skipped_in_a_row", &trainer->skipped_in_a_row, "arithmetic", &arithmetic, "pieces", &pieces,
+                       "seconds", &seconds, "sampling_seconds", &trainer->sampling_seconds))
         return fail("%s/trainer.json: %s", checkpoint->folder.text, error.text);
     trainer->step = checkpoint->step;
     trainer->started_at -= seconds;

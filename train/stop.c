@@ -12,9 +12,9 @@ static _Atomic double noted_at;
 /* Launchers and `timeout` may deliver one Ctrl-C twice, so only a later one is a person insisting. */
 static void note(int number) {
     if (!noted) {
-noted_at = clock_seconds();
-noted = number;
-}
+        noted_at = clock_seconds();
+        noted = number;
+    }
     if (number == SIGINT && clock_seconds() - noted_at > 1) _exit(128 + SIGINT);
 }
 

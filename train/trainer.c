@@ -34,7 +34,8 @@ static Status open_data(Trainer *trainer, int vocab) {
         TRY(dataset_open(settings->val, SPLIT_VAL, settings->field, trainer->tokenizer, vocab, &trainer->val_data));
     else
         TRY(dataset_split_validation(trainer->data, settings->seq, &trainer->val_data));
-    TRY(loader_open(trainer->data, settings->seq, settings->no_shuffle ? ROWS_IN_ORDER : ROWS_SHUFFLED, settings->seed, &trainer->loader));
+    TRY(loader_open(trainer->data, settings->seq, settings->no_shuffle ? ROWS_IN_ORDER : ROWS_SHUFFLED, settings->seed,
+                    &trainer->loader));
     if (trainer->val_data) TRY(loader_open(trainer->val_data, settings->seq, ROWS_WITH_TAILS, 0, &trainer->val_loader));
 
     int64_t epoch_steps = loader_epoch_rows(trainer->loader) * settings->seq / settings->tokens_per_step;
@@ -47,9 +48,11 @@ static Status compile(Trainer *trainer) {
     Model *model = &trainer->model;
     if (settings->sample_every && (settings->seq > 1 || settings->sampling.prompts)) {
         TRY(prompts_open(&trainer->prompts, &settings->sampling, trainer->tokenizer, settings->seq));
-        trainer->sampler = sampler_open(model, &settings->sampling, trainer->prompts.tokens, tokenizer_end_of_text(trainer->tokenizer), settings->seq);
+        trainer->sampler = sampler_open(model, &settings->sampling, trainer->prompts.tokens,
+                                        tokenizer_end_of_text(trainer->tokenizer), settings->seq);
     }
-    if (settings->hellaswag) TRY(hellaswag_load(settings->hellaswag, trainer->tokenizer, model, settings->seq, &trainer->hellaswag));
+    if (settings->hellaswag)
+        TRY(hellaswag_load(settings->hellaswag, trainer->tokenizer, model, settings->seq, &trainer->hellaswag));
     TRY(fit_and_bind(model, settings, trainer->sampler, trainer->hellaswag, &trainer->plan));
     trainer->batch = batch_open(trainer->plan.tokens.rows);
     if (!settings->val_tokens) settings->val_tokens = DEFAULT_VAL_BATCHES * trainer->plan.tokens.rows;

@@ -96,7 +96,8 @@ static void unbind(Device *device, void *executable) {
 }
 
 Device *cpu_open(void) {
-    static const Backend backend = {close_cpu, available, allocate, release, copy, copy, post, collect, prepare, bind, launch, unbind};
+    static const Backend backend = {close_cpu, available, allocate, release, copy,   copy,
+                                    post,      collect,   prepare,  bind,    launch, unbind};
     int threads = omp_get_max_threads();
     Cpu *cpu = memory_zeroed(1, sizeof *cpu);
     cpu->device = (Device){&backend, DEVICE_CPU, .pieces = (int)larger(4, 2 * threads)};
@@ -107,6 +108,7 @@ Device *cpu_open(void) {
 const char *cpu_versions(void) {
     static char text[64];
     const dnnl_version_t *version = dnnl_version();
-    snprintf(text, sizeof text, "CPU: oneDNN %d.%d.%d, OpenMP %d", version->major, version->minor, version->patch, _OPENMP);
+    snprintf(text, sizeof text, "CPU: oneDNN %d.%d.%d, OpenMP %d", version->major, version->minor, version->patch,
+             _OPENMP);
     return text;
 }

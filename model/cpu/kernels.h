@@ -32,7 +32,8 @@ typedef struct {
     int64_t leading;
     bool transposed;
 } Operand;
-void cpu_multiply(int64_t m, int64_t n, int64_t k, float alpha, Operand a, Operand b, float beta, float *out, int64_t out_leading);
+void cpu_multiply(int64_t m, int64_t n, int64_t k, float alpha, Operand a, Operand b, float beta, float *out,
+                  int64_t out_leading);
 
 EVERYWHERE float largest_of(const float *values, int64_t count) {
     float most = -INFINITY;

@@ -9,7 +9,8 @@ VECTORISED void cross_entropy_row(const Op *op, int64_t row) {
     int64_t live = target < 0 ? 0 : op->vocab;
     *loss = 0;
     if (live) {
-        float most = largest_of(logits, live), shortfall = most - logits[target], sum = exponentiate(logits, live, most);
+        float most = largest_of(logits, live), shortfall = most - logits[target],
+              sum = exponentiate(logits, live, most);
         *loss = logf(sum) + shortfall;
         if (!op->out.data) return;
         scale_by(logits, op->alpha / sum, live);
@@ -92,7 +93,8 @@ void cpu_pick(const Op *op, int pieces) {
         const int32_t *history = tokens + places[row] - position;
         float *scores = floats(op->pick.logits, row), *spare = (float *)op->scratch.data + row * op->pick.logits.cols;
         /* In two passes, so that a token that the row has twice is penalised once. */
-        for (int i = 0; i <= position; i++) spare[history[i]] = penalised(scores[history[i]], op->choice.repetition_penalty);
+        for (int i = 0; i <= position; i++)
+            spare[history[i]] = penalised(scores[history[i]], op->choice.repetition_penalty);
         for (int i = 0; i <= position; i++) scores[history[i]] = spare[history[i]];
         picked[row] = choose(op, scores, spare, ((const uint64_t *)op->pick.streams.data)[row], position);
         append_token(picked[row], tokens, &places[row], op->seq);

@@ -54,7 +54,8 @@ void cpu_momentum(const Op *op, int pieces) {
 VECTORISED void update_spans(const Op *op, int64_t first, int64_t end) {
     const UpdateSettings *settings = op->update.settings.data;
     const UpdateState state = *(const UpdateState *)op->update.state.data;
-    float *weights = op->out.data, *gradients = op->update.gradients.data, *mean = op->update.mean.data, *square = op->update.square.data;
+    float *weights = op->out.data, *gradients = op->update.gradients.data, *mean = op->update.mean.data,
+          *square = op->update.square.data;
     const float *directions = op->update.directions.data;
     for (int64_t span = first; span < end; span++) {
         int role = ((const uint8_t *)op->update.roles.data)[span];
@@ -62,11 +63,13 @@ VECTORISED void update_spans(const Op *op, int64_t first, int64_t end) {
         int64_t start = span * ROLE_SPAN;
         if (!state.skipped && directions && role_is_block_matrix(role)) {
 #pragma omp simd
-            for (int64_t i = start; i < start + ROLE_SPAN; i++) weights[i] = weight_after_step(weights[i], directions[i], rate, decay);
+            for (int64_t i = start; i < start + ROLE_SPAN; i++)
+                weights[i] = weight_after_step(weights[i], directions[i], rate, decay);
         } else if (!state.skipped) {
 #pragma omp simd
             for (int64_t i = start; i < start + ROLE_SPAN; i++)
-                weights[i] = weight_after_step(weights[i], adam_direction(gradients[i], &mean[i], &square[i], &state), rate, decay);
+                weights[i] = weight_after_step(weights[i], adam_direction(gradients[i], &mean[i], &square[i], &state),
+                                               rate, decay);
         }
         for (int64_t i = start; i < start + ROLE_SPAN; i++) gradients[i] = 0;
     }

@@ -11,8 +11,10 @@ enum { FEW_ROWS = 8, STREAMS = 8 };
 
 typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
-void cpu_multiply(int64_t m, int64_t n, int64_t k, float alpha, Operand a, Operand b, float beta, float *out, int64_t out_leading) {
-    dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, alpha, a.values, a.leading, b.values, b.leading, beta, out, out_leading);
+void cpu_multiply(int64_t m, int64_t n, int64_t k, float alpha, Operand a, Operand b, float beta, float *out,
+                  int64_t out_leading) {
+    dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, alpha, a.values, a.leading, b.values,
+               b.leading, beta, out, out_leading);
 }
 
 /* out += a b, reading b's rows STREAMS at a time. */
@@ -34,16 +36,19 @@ VECTORISED void add_few_rows(int64_t m, int64_t n, int64_t k, Operand a, Operand
 }
 
 /* The same for a b that is stored by columns. */
-VECTORISED void add_few_rows_transposed(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float *out, int64_t out_leading) {
+VECTORISED void add_few_rows_transposed(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float *out,
+                                        int64_t out_leading) {
     for (int64_t col = 0; col < n; col += STREAMS)
         for (int64_t row = 0; row < m; row++) {
             Lanes sums[STREAMS] = {0};
             for (int64_t at = 0; at < k; at += LANES) {
                 /* The next columns are fetched a share with each row, so that memory never idles. */
                 if (at / LANES % m == row)
-                    for (int i = 0; i < STREAMS; i++) __builtin_prefetch(b.values + (col + STREAMS + i) * b.leading + at, 0, 2);
+                    for (int i = 0; i < STREAMS; i++)
+                        __builtin_prefetch(b.values + (col + STREAMS + i) * b.leading + at, 0, 2);
                 Lanes values = *(const Lanes *)(a.values + row * a.leading + at);
-                for (int i = 0; i < STREAMS; i++) sums[i] += values * *(const Lanes *)(b.values + (col + i) * b.leading + at);
+                for (int i = 0; i < STREAMS; i++)
+                    sums[i] += values * *(const Lanes *)(b.values + (col + i) * b.leading + at);
             }
             for (int i = 0; i < STREAMS; i++) {
                 float sum = 0;
@@ -59,7 +64,8 @@ typedef struct {
 } Tile;
 
 static float *corner(View view, int64_t batch, int64_t row, int64_t col) {
-    return view.data ? (float *)view.data + batch * view.batch_stride + row * view.row_stride + col * view.col_stride : NULL;
+    return view.data ? (float *)view.data + batch * view.batch_stride + row * view.row_stride + col * view.col_stride
+                     : NULL;
 }
 
 /* out = beta addend + bias */
@@ -83,7 +89,8 @@ VECTORISED void gelu_tile(Tile tile, View in, View out) {
 }
 
 static bool has_few_rows(const Op *op) {
-    return op->out.rows <= FEW_ROWS && op->out.cols % LANES == 0 && op->product.a.cols % LANES == 0 && op->alpha == 1 && !view_is_transposed(op->product.a);
+    return op->out.rows <= FEW_ROWS && op->out.cols % LANES == 0 && op->product.a.cols % LANES == 0 && op->alpha == 1 &&
+           !view_is_transposed(op->product.a);
 }
 
 static void compute_tile(const Op *op, Tile tile) {
@@ -96,9 +103,11 @@ static void compute_tile(const Op *op, Tile tile) {
     bool few = has_few_rows(op), started = few || op->product.bias.data || (addend.data && addend.data != sums.data);
     if (started) start_tile(op, tile, sums);
     if (few)
-        (right.transposed ? add_few_rows_transposed : add_few_rows)(tile.rows, tile.cols, a.cols, left, right, out, sums.row_stride);
+        (right.transposed ? add_few_rows_transposed : add_few_rows)(tile.rows, tile.cols, a.cols, left, right, out,
+                                                                    sums.row_stride);
     else
-        cpu_multiply(tile.rows, tile.cols, a.cols, op->alpha, left, right, started ? 1 : op->beta, out, sums.row_stride);
+        cpu_multiply(tile.rows, tile.cols, a.cols, op->alpha, left, right, started ? 1 : op->beta, out,
+                     sums.row_stride);
     if (op->transform == MAP_GELU) gelu_tile(tile, sums, op->out);
 }
 

@@ -30,7 +30,8 @@ void cpu_embed_backward(const Op *op, int pieces) {
 void cpu_gather(const Op *op, int pieces) {
     (void)pieces;
     for (int64_t row = 0; row < op->out.rows; row++)
-        memcpy(floats(op->out, row), floats(op->gather.in, larger(integers(op->gather.places)[row], 0)), op->out.cols * sizeof(float));
+        memcpy(floats(op->out, row), floats(op->gather.in, larger(integers(op->gather.places)[row], 0)),
+               op->out.cols * sizeof(float));
 }
 
 VECTORISED void norm_row(const Op *op, int64_t row) {
@@ -54,10 +55,14 @@ void cpu_norm(const Op *op, int pieces) {
     for (int64_t row = 0; row < op->out.rows; row++) norm_row(op, row);
 }
 
-static size_t partials_bytes(View in, int vectors) { return divide_up(in.rows, STRIPE) * vectors * in.cols * sizeof(float); }
+static size_t partials_bytes(View in, int vectors) {
+    return divide_up(in.rows, STRIPE) * vectors * in.cols * sizeof(float);
+}
 
-/* Runs `work` on each stripe with zeroed partial sums, (vectors, cols), then adds them to the totals that are present. */
-static void sum_in_stripes(const Op *op, View in, void (*work)(const Op *, int64_t row, float *partials), const View *totals, int vectors) {
+/* Runs `work` on each stripe with zeroed partial sums, (vectors, cols), then adds them to the totals that are present.
+ */
+static void sum_in_stripes(const Op *op, View in, void (*work)(const Op *, int64_t row, float *partials),
+                           const View *totals, int vectors) {
     int64_t stripes = divide_up(in.rows, STRIPE), stride = vectors * in.cols;
     float *partials = op->scratch.data;
 #pragma omp parallel
@@ -65,13 +70,15 @@ static void sum_in_stripes(const Op *op, View in, void (*work)(const Op *, int64
 #pragma omp for
         for (int64_t stripe = 0; stripe < stripes; stripe++) {
             memset(partials + stripe * stride, 0, stride * sizeof *partials);
-            for (int64_t row = stripe * STRIPE; row < smaller((stripe + 1) * STRIPE, in.rows); row++) work(op, row, partials + stripe * stride);
+            for (int64_t row = stripe * STRIPE; row < smaller((stripe + 1) * STRIPE, in.rows); row++)
+                work(op, row, partials + stripe * stride);
         }
 #pragma omp for collapse(2)
         for (int vector = 0; vector < vectors; vector++)
             for (int64_t col = 0; col < in.cols; col += FINISH_COLS)
                 for (int64_t stripe = 0; stripe < stripes && totals[vector].data; stripe++)
-                    add_scaled(floats(totals[vector], 0) + col, 1, partials + stripe * stride + vector * in.cols + col, smaller(FINISH_COLS, in.cols - col));
+                    add_scaled(floats(totals[vector], 0) + col, 1, partials + stripe * stride + vector * in.cols + col,
+                               smaller(FINISH_COLS, in.cols - col));
     }
 }
 
@@ -80,7 +87,8 @@ VECTORISED void norm_backward_row(const Op *op, int64_t row, float *partials) {
     const float *in = floats(op->norm_backward.in, row), *d_out = floats(op->norm_backward.d_out, row);
     const float *gain = op->norm_backward.gain.data, *d_residual = floats(op->norm_backward.d_residual, row);
     float mean = floats(op->norm_backward.stats, row)[0], inverse = floats(op->norm_backward.stats, row)[1];
-    float *d_in = floats(op->out, row), *d_gain = partials, *d_bias = partials + width, along_mean = 0, along_normed = 0;
+    float *d_in = floats(op->out, row), *d_gain = partials, *d_bias = partials + width, along_mean = 0,
+          along_normed = 0;
 #pragma omp simd reduction(+ : along_mean, along_normed)
     for (int64_t i = 0; i < width; i++) {
         float normed = (in[i] - mean) * inverse;
@@ -91,7 +99,8 @@ VECTORISED void norm_backward_row(const Op *op, int64_t row, float *partials) {
     }
     along_mean /= (float)width, along_normed /= (float)width;
 #pragma omp simd
-    for (int64_t i = 0; i < width; i++) d_in[i] = inverse * (d_out[i] * gain[i] - along_mean - (in[i] - mean) * inverse * along_normed);
+    for (int64_t i = 0; i < width; i++)
+        d_in[i] = inverse * (d_out[i] * gain[i] - along_mean - (in[i] - mean) * inverse * along_normed);
     if (d_residual) add_scaled(d_in, 1, d_residual, width);
     add_scaled(partials + 2 * width, 1, d_in, width);
 }

@@ -1,0 +1,135 @@
+#include "train/bench.h"
+
+#include "base/memory.h"
+#include "base/progress.h"
+#include "base/text.h"
+#include "checkpoints/source.h"
+#include "cli/commands.h"
+#include "train/chart.h"
+#include "train/records.h"
+
+enum { GPT2_VOCAB = 50257, SHORTEST_SWEPT_ROW = 32, SWEPT_BATCHES = CHART_MAX_SERIES / 2 };
+
+/* Prints a `bench` record with the fields of `more`, which it releases, or a line with `remark`. */
+static void print_row(const Options *options, const char *what, double seconds, int64_t tokens, json_t *more,
+                      const char *remark) {
+    json_auto_t *record = json_pack("{ss ss sf sf}", "event", "bench", "what", what, "ms", 1e3 * seconds,
+                                    "tokens_per_s", (double)tokens / seconds);
+    json_object_update_missing_new(record, more);
+    progress_clear();
+    if (options->json)
+        record_print(record, stdout);
+    else
+        printf("%-8s %10.1f ms %12.1f tokens/s   %s\n", what, 1e3 * seconds, (double)tokens / seconds, remark);
+    fflush(stdout);
+}
+
+static Status time_training(const Options *options, Bench *bench) {
+    const Settings *settings = &bench->settings;
+    const Model *model = &bench->model;
+    double seconds;
+    TRY(bench_training(bench, &seconds));
+    AUTO_FREE char *remark =
+        memory_format("(%d, %d) in %s, %s, on %s", settings->batch, settings->seq, PRECISION_NAMES[model->precision],
+                      text_bytes(model_bytes(model)).text, model->device->name);
+    json_t *more = json_pack("{si si sI}", "batch", settings->batch, "seq", settings->seq, "bytes",
+                             (json_int_t)model_bytes(model));
+    print_row(options, "train", seconds, settings->tokens_per_step, more, remark);
+    return OK;
+}
+
+static Status time_sampling(const Options *options, Bench *bench, Padding *padding) {
+    TRY(bench_sampling(bench, padding));
+    AUTO_FREE char *remark =
+        memory_format("%s positions computed for %s of text", text_count(padding->computed.positions).text,
+                      text_count(padding->useful.positions).text);
+    json_t *more = json_pack("{sI sI}", "computed_positions", (json_int_t)padding->computed.positions,
+                             "useful_positions", (json_int_t)padding->useful.positions);
+    print_row(options, SAMPLER_NAMES[padding->sampler], padding->seconds, padding->useful.rows, more, remark);
+    return OK;
+}
+
+static Status time_each(const Options *options, int vocab) {
+    bool one_sampler = options_given(options, "sampler");
+    Settings settings = options->run;
+    for (SamplerKind kind = 0; kind < SAMPLER_KINDS; kind++) {
+        if (one_sampler && kind != options->run.sampling.kind) continue;
+        settings.sampling.kind = kind;
+        bool trains = !one_sampler && kind == SAMPLER_PADDED;
+        AUTO(bench_close) Bench bench;
+        Padding padding;
+        TRY(bench_open(&bench, &settings, vocab, trains));
+        if (trains) TRY(time_training(options, &bench));
+        TRY(time_sampling(options, &bench, &padding));
+    }
+    return OK;
+}
+
+static Status profile(const Options *options, int vocab) {
+    AUTO(bench_close) Bench bench;
+    KindTime kinds[OP_KINDS];
+    TRY(bench_open(&bench, &options->run, vocab, true));
+    TRY(time_training(options, &bench));
+    TRY(profile_step(&bench.model, &bench.plan, kinds));
+    if (!options->json) printf("\n%-22s %5s %10s %10s\n", "one pass and an update", "ops", "ms", "floor");
+    for (const KindTime *kind = kinds; kind < kinds + OP_KINDS; kind++) {
+        if (!kind->ops) continue;
+        json_auto_t *record = json_pack("{ss ss si sf sf}", "event", "profile", "what", kind->name, "ops", kind->ops,
+                                        "ms", 1e3 * kind->seconds, "floor_ms", 1e3 * kind->floor_seconds);
+        if (options->json) record_print(record, stdout);
+        if (!options->json)
+            printf("%-22s %5d %10.2f %10.2f\n", kind->name, kind->ops, 1e3 * kind->seconds, 1e3 * kind->floor_seconds);
+    }
+    return OK;
+}
+
+/* One batch size at each length. The formula is the count of operations, scaled to meet the longest round. */
+static Status sweep_lengths(const Options *options, Settings settings, int vocab, ChartSeries *measured,
+                            ChartSeries *formula) {
+    double seconds_a_flop = 0;
+    for (settings.seq = settings.seq ? settings.seq : DEFAULT_SEQ; settings.seq >= SHORTEST_SWEPT_ROW;
+         settings.seq /= 2) {
+        AUTO(bench_close) Bench bench;
+        Padding padding;
+        TRY(bench_open(&bench, &settings, vocab, false));
+        TRY(bench_sampling(&bench, &padding));
+        double flops = padding_computed_flops(&padding, &bench.model.config);
+        if (!seconds_a_flop) seconds_a_flop = padding.seconds / flops;
+        double formula_ms = 1e3 * flops * seconds_a_flop;
+        chart_add(measured, settings.seq, 1e3 * padding.seconds);
+        chart_add(formula, settings.seq, formula_ms);
+        AUTO_FREE char *remark =
+            memory_format("at (%d, %d); the formula gives %.1f ms", settings.batch, settings.seq, formula_ms);
+        print_row(options, "padded", padding.seconds, padding.useful.rows,
+                  json_pack("{si si sf}", "batch", settings.batch, "seq", settings.seq, "formula_ms", formula_ms),
+                  remark);
+    }
+    return OK;
+}
+
+static Status sweep(const Options *options, int vocab) {
+    AUTO(chart_panel_close)
+    ChartPanel panel = {"A round of padded samples", {"row length T", .log = true}, .y = {"ms", .log = true}};
+    AUTO_STRINGS char **names = NULL;
+    Settings settings = options->run;
+    settings.sampling.kind = SAMPLER_PADDED;
+    if (!settings.batch) settings.batch = DEFAULT_BATCH;
+    for (ChartSeries *pair = panel.series; pair < panel.series + 2 * SWEPT_BATCHES && settings.batch;
+         pair += 2, settings.batch /= 4) {
+        arrput(names, memory_format("B = %d", settings.batch));
+        pair[0] = (ChartSeries){arrlast(names), .style = CHART_MARKERS};
+        pair[1] = (ChartSeries){"formula", .style = CHART_LINE};
+        TRY(sweep_lengths(options, settings, vocab, &pair[0], &pair[1]));
+    }
+    return chart_write(options->chart, &panel, 1);
+}
+
+Status command_bench(Options *options) {
+    AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
+    const char *name = options->run.tokenizer;
+    if (name && strcmp(name, "gpt2") != 0) TRY(source_open_tokenizer(name, &tokenizer));
+    int vocab = tokenizer ? tokenizer_size(tokenizer) : GPT2_VOCAB;
+    return options->chart     ? sweep(options, vocab)
+           : options->profile ? profile(options, vocab)
+                              : time_each(options, vocab);
+}

@@ -1,0 +1,24 @@
+/* Times training and sampling on random weights and random tokens. */
+#pragma once
+#include "model/profile.h"
+#include "sample/sampler.h"
+#include "train/evaluate.h"
+#include "train/settings.h"
+
+typedef struct {
+    Settings settings;
+    Model model;
+    Plan plan;
+    Token **prompts;
+    Sampler *sampler;
+    Batch batch;
+} Bench;
+
+/* Compiles the sampler that the settings name and, if asked, training. Close the bench even if this fails. */
+Status bench_open(Bench *bench, const Settings *settings, int vocab, bool trains);
+void bench_close(Bench *bench);
+
+/* The mean seconds of settings.steps steps, after two to warm up. */
+Status bench_training(Bench *bench, double *seconds);
+/* A round of samples from 8-token prompts: the fastest of those that fit in a second, after one to warm up. */
+Status bench_sampling(Bench *bench, Padding *padding);
