@@ -131,6 +131,19 @@ static void what_a_kill_leaves_is_not_taken_for_data(void **state) {
     assert_false(path_exists("out/train_000009.bin.partial"));
 }
 
+static void the_commands_work_in_pipes(void **state) {
+    (void)state;
+    write_corpus();
+    assert_shell(0, "sed s/text/body/ corpus.jsonl | gzip | ingot prepare - --out out --tokenizer bytes --field body");
+    assert_string_equal(shell_output(), "out: 9,900 training and 100 validation tokens in 2 shards, "
+                                        "from 1,000 documents, bytes tokenizer\n");
+    assert_shell(1, "ingot prepare corpus.jsonl --out out --tokenizer bytes");
+    assert_shell(2, "ingot prepare corpus.jsonl --tokenizer bytes");
+    assert_shell(0, "printf 'a\\r\\n' | ingot tokenize --tokenizer out | tee ids && "
+                    "ingot tokenize --tokenizer bytes --decode <ids");
+    assert_string_equal(shell_output(), "97 13 10\na\r\n");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(shards_hold_the_text_in_order_with_its_end_for_validation),
@@ -139,6 +152,7 @@ int main(void) {
         scratch_test(nothing_is_overwritten),
         scratch_test(a_failure_leaves_nothing_behind),
         scratch_test(what_a_kill_leaves_is_not_taken_for_data),
+        scratch_test(the_commands_work_in_pipes),
     };
     bytes = tokenizer_open_bytes();
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
