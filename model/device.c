@@ -13,15 +13,17 @@ static Status load_cuda(const CudaLibrary **cuda) {
     return *cuda ? OK : fail("the CUDA back end was not built or cannot be loaded (%s)", dlerror());
 }
 
-static Status open_cuda(Device **device) {
+static Status open_cuda(Device **device, bool *present) {
     const CudaLibrary *cuda;
     if (!dlopen("libcuda.so.1", RTLD_LAZY)) return fail("no NVIDIA driver is installed");
     TRY(load_cuda(&cuda));
-    return cuda->open(device);
+    return cuda->open(device, present);
 }
 
 Status device_open(DeviceKind kind, Device **device) {
-    if (kind != DEVICE_CPU && open_cuda(device) == OK) return OK;
+    bool present = false;
+    if (kind != DEVICE_CPU && open_cuda(device, &present) == OK) return OK;
+    if (present) return fail_within("the GPU failed to start (--device cpu does without it)");
     if (kind == DEVICE_CUDA) return fail_within("--device cuda found no GPU");
     if (kind == DEVICE_AUTO) notice("using the CPU, since there is no GPU to use: %s", status_message());
     *device = cpu_open();

@@ -130,6 +130,14 @@ FORMULA uint32_t ordered_key(float value) {
     return bits >> 31 ? ~bits : bits | 0x80000000U;
 }
 
+/* Raises `least` to the highest key from which weight(..., key) is still `wanted`. A macro, so that it inlines. */
+#define RAISE_THRESHOLD(least, wanted, weight, ...)                                                                    \
+    for (uint32_t bit = 1U << 31, key = 0; bit; bit >>= 1) {                                                           \
+        float reached = weight(__VA_ARGS__, key | bit);                                                                \
+        if (reached >= (wanted)) key |= bit, (least) = (uint32_t)larger(least, key);                                   \
+        if (reached == (wanted)) break;                                                                                \
+    }
+
 /* The largest of score + noise is a draw from softmax(score), whatever order the ids are visited in. */
 FORMULA float gumbel_noise(uint64_t stream, int position, int id) {
     return -logf(-logf(random_unit(random_bits(stream, position), id)));
@@ -147,6 +155,6 @@ typedef struct {
     float remembered; /* the largest magnitude of recent steps */
     uint32_t seen;    /* float bits of the largest magnitude since the forward began */
     uint32_t peak;    /* the same over this step's training passes */
-    float limit;      /* the format's largest value */
+    float limit;      /* what that magnitude may become, leaving room for it to grow */
     float unused[3];  /* keeps every record 16-byte aligned */
 } Fp8Scale;

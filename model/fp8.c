@@ -3,8 +3,9 @@
 #include "base/memory.h"
 #include "model/plan.h"
 
-#define E4M3_LIMIT 448.0F
-#define E5M2_LIMIT 57344.0F
+/* The formats end at 448 and 57,344. Gradients jump further from step to step, and have the range to spare. */
+#define E4M3_LIMIT 224.0F
+#define E5M2_LIMIT 4096.0F
 
 /* A tensor that some op already casts. */
 typedef struct {

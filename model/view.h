@@ -66,4 +66,6 @@ static inline View view_cols(View view, int64_t first, int64_t count) {
 
 /* Whether a product's operand is stored column by column, and the step between its stored lines. */
 static inline bool view_is_transposed(View view) { return view.col_stride != 1; }
-static inline int64_t view_leading(View view) { return view_is_transposed(view) ? view.col_stride : view.row_stride; }
+static inline int64_t view_leading(View view) {
+    return view_is_transposed(view) ? view.col_stride : larger(view.row_stride, view.cols);
+}

@@ -43,17 +43,6 @@ EVERYWHERE float weight_from(const float *scores, const float *weights, int voca
     return sum;
 }
 
-/* The highest key from which the weight is still `wanted`. */
-EVERYWHERE uint32_t threshold(const float *scores, const float *weights, int vocab, float wanted) {
-    uint32_t least = 0;
-    for (uint32_t bit = 1U << 31; bit; bit >>= 1) {
-        float weight = weight_from(scores, weights, vocab, least | bit);
-        if (weight >= wanted) least |= bit;
-        if (weight == wanted) break;
-    }
-    return least;
-}
-
 VECTORISED int32_t choose(const Op *op, float *scores, float *spare, uint64_t stream, int position) {
     Choice choice = op->choice;
     int vocab = op->vocab, broken = 0;
@@ -64,11 +53,14 @@ VECTORISED int32_t choose(const Op *op, float *scores, float *spare, uint64_t st
     uint32_t least = ordered_key(most);
     if (choice.temperature > 0) {
         for (int id = 0; id < vocab; id++) scores[id] = (scores[id] - most) / choice.temperature;
-        least = choice.top_k && choice.top_k < vocab ? threshold(scores, NULL, vocab, (float)choice.top_k) : 0;
+        least = 0;
+        if (choice.top_k && choice.top_k < vocab)
+            RAISE_THRESHOLD(least, (float)choice.top_k, weight_from, scores, NULL, vocab);
     }
     if (choice.temperature > 0 && choice.top_p < 1) {
         for (int id = 0; id < vocab; id++) spare[id] = exponential(scores[id]);
-        least = larger(least, threshold(scores, spare, vocab, choice.top_p * weight_from(scores, spare, vocab, least)));
+        float wanted = choice.top_p * weight_from(scores, spare, vocab, least);
+        RAISE_THRESHOLD(least, wanted, weight_from, scores, spare, vocab);
     }
     int32_t best = NO_TOKEN;
     float best_score = -INFINITY;

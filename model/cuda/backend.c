@@ -1,0 +1,138 @@
+/* The GPU itself: opening it, its memory, and copies that leave the host free to run ahead. */
+#include "model/cuda/backend.h"
+
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "model/cuda/context.h"
+
+#define LIBRARY_RESERVE ((size_t)768 << 20) /* for graphs, and the kernels that load later */
+
+static void close_cuda(Device *device) {
+    Cuda *cuda = (Cuda *)device;
+    if (cuda->stream) cudaStreamSynchronize(cuda->stream);
+    EACH (attention, cuda->attentions) graph_close(&attention->graph);
+    arrfree(cuda->attentions);
+    if (cuda->cudnn) cudnnDestroy(cuda->cudnn);
+    products_close(&cuda->products);
+    for (int i = 0; i < COUNT_OF(cuda->copied) && cuda->copied[i]; i++) cudaEventDestroy(cuda->copied[i]);
+    if (cuda->pinned) cudaFreeHost(cuda->pinned);
+    if (cuda->stream) cudaStreamDestroy(cuda->stream);
+    free(cuda);
+}
+
+static size_t available(Device *device) {
+    (void)device;
+    size_t unused = 0, total;
+    cudaMemGetInfo(&unused, &total);
+    return unused > LIBRARY_RESERVE ? unused - LIBRARY_RESERVE : 0;
+}
+
+static Status allocate(Device *device, size_t bytes, void **memory) {
+    cudaError_t error = cudaMalloc(memory, bytes);
+    if (error) return fail("cannot allocate %s on the GPU: %s", text_bytes(bytes).text, cudaGetErrorString(error));
+    TRY_CUDA(cudaMemsetAsync(*memory, 0, bytes, ((Cuda *)device)->stream));
+    return OK;
+}
+
+static void release(Device *device, void *memory, size_t bytes) {
+    (void)bytes;
+    cudaStreamSynchronize(((Cuda *)device)->stream);
+    cudaFree(memory);
+}
+
+static Status upload(Device *device, void *to, const void *from, size_t bytes) {
+    Cuda *cuda = (Cuda *)device;
+    for (size_t done = 0; done < bytes; done += SEGMENT_BYTES) {
+        int segment = cuda->next_segment = (cuda->next_segment + 1) % SEGMENTS;
+        char *pinned = cuda->pinned + (size_t)segment * SEGMENT_BYTES;
+        size_t part = smaller(bytes - done, SEGMENT_BYTES);
+        TRY_CUDA(cudaEventSynchronize(cuda->copied[segment]));
+        memcpy(pinned, (const char *)from + done, part);
+        TRY_CUDA(cudaMemcpyAsync((char *)to + done, pinned, part, cudaMemcpyHostToDevice, cuda->stream));
+        TRY_CUDA(cudaEventRecord(cuda->copied[segment], cuda->stream));
+    }
+    return OK;
+}
+
+static Status download(Device *device, void *to, const void *from, size_t bytes) {
+    Cuda *cuda = (Cuda *)device;
+    TRY_CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, cuda->stream));
+    TRY_CUDA(cudaStreamSynchronize(cuda->stream));
+    return OK;
+}
+
+static char *mailbox_memory(const Cuda *cuda, int mailbox) {
+    return cuda->pinned + SEGMENTS * SEGMENT_BYTES + mailbox * MAILBOX_BYTES;
+}
+
+static Status post(Device *device, int mailbox, const void *from, size_t bytes) {
+    Cuda *cuda = (Cuda *)device;
+    TRY_CUDA(cudaMemcpyAsync(mailbox_memory(cuda, mailbox), from, bytes, cudaMemcpyDeviceToHost, cuda->stream));
+    TRY_CUDA(cudaEventRecord(cuda->copied[SEGMENTS + mailbox], cuda->stream));
+    return OK;
+}
+
+static Status collect(Device *device, int mailbox, void *to, size_t bytes) {
+    Cuda *cuda = (Cuda *)device;
+    TRY_CUDA(cudaEventSynchronize(cuda->copied[SEGMENTS + mailbox]));
+    memcpy(to, mailbox_memory(cuda, mailbox), bytes);
+    return OK;
+}
+
+/* Dense bf16, from NVIDIA's data sheets. The first match wins. */
+static double peak_flops(const char *name) {
+    static const struct {
+        const char *part;
+        double teraflops;
+    } peaks[] = {{"H100 PCIe", 756}, {"H100 NVL", 835}, {"H200 NVL", 835}, {"H100", 989},
+                 {"H200", 989},      {"A100-", 312},    {"A100 ", 312}};
+    for (int i = 0; i < COUNT_OF(peaks) && !strstr(name, "MIG"); i++)
+        if (strstr(name, peaks[i].part)) return 1e12 * peaks[i].teraflops;
+    return 0;
+}
+
+static Status start(Cuda *cuda, const struct cudaDeviceProp *properties) {
+    TRY_CUDA(cudaSetDevice(0));
+    TRY_CUDA(cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking));
+    TRY_CUDA(cudaMallocHost((void **)&cuda->pinned, SEGMENTS * SEGMENT_BYTES + MAILBOXES * MAILBOX_BYTES));
+    for (int i = 0; i < COUNT_OF(cuda->copied); i++)
+        TRY_CUDA(cudaEventCreateWithFlags(&cuda->copied[i], cudaEventDisableTiming));
+    TRY(products_open(&cuda->products, cuda->stream, properties->multiProcessorCount));
+    cudnnStatus_t status = cudnnCreate(&cuda->cudnn);
+    if (!status) status = cudnnSetStream(cuda->cudnn, cuda->stream);
+    return status ? fail("cuDNN failed to start: %s", cudnnGetErrorString(status)) : OK;
+}
+
+static Status open_cuda(Device **device, bool *present) {
+    static const Backend backend = {close_cuda, available, allocate,     release,   upload,      download,
+                                    post,       collect,   cuda_prepare, cuda_bind, cuda_launch, cuda_unbind};
+    struct cudaDeviceProp properties;
+    int count;
+    TRY_CUDA(cudaGetDeviceCount(&count));
+    TRY_CUDA(cudaGetDeviceProperties(&properties, 0));
+    int generation = 10 * properties.major + properties.minor;
+    if (generation < 80) return fail("%s is sm_%d, and sm_80 or newer is needed", properties.name, generation);
+    *present = true;
+
+    Cuda *cuda = memory_zeroed(1, sizeof *cuda);
+    cuda->device =
+        (Device){&backend, DEVICE_CUDA, .peak_flops = peak_flops(properties.name), .has_fp8 = generation >= 89};
+    snprintf(cuda->device.name, sizeof cuda->device.name, "%s (sm_%d)", properties.name, generation);
+    Status status = start(cuda, &properties);
+    if (status == OK) *device = &cuda->device;
+    if (status != OK) close_cuda(&cuda->device);
+    return status;
+}
+
+static const char *versions(void) {
+    static char text[128];
+    size_t blas = cublasLtGetVersion(), dnn = cudnnGetVersion();
+    snprintf(text, sizeof text, "CUDA %d.%d, cuBLASLt %zu.%zu.%zu, cuDNN %zu.%zu.%zu", CUDART_VERSION / 1000,
+             CUDART_VERSION % 1000 / 10, blas / 10000, blas / 100 % 100, blas % 100, dnn / 10000, dnn / 100 % 100,
+             dnn % 100);
+    return text;
+}
+
+const CudaLibrary cuda_library = {open_cuda, versions};

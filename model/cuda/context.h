@@ -1,0 +1,32 @@
+/* The CUDA back end's state. All work goes to one stream. */
+#pragma once
+#include "model/cuda/flash.h"
+#include "model/cuda/product.h"
+#include "model/device.h"
+
+/* Uploads go through a ring of pinned segments, each refilled only after its last copy has ended. */
+enum { SEGMENTS = 64, SEGMENT_BYTES = 512 << 10 };
+
+typedef struct {
+    FlashShape shape;
+    Graph graph; /* with no plan where cuDNN has none */
+} Attention;
+
+typedef struct {
+    Device device;
+    cudaStream_t stream;
+    char *pinned; /* the segments, then the mailboxes */
+    cudaEvent_t copied[SEGMENTS + MAILBOXES];
+    int next_segment;
+
+    Products products;
+    cudnnHandle_t cudnn;
+    Attention *attentions; /* growable array, one for each shape met */
+    bool told_of_slow_attention;
+} Cuda;
+
+/* executable.c: the part of the Backend that turns ops into CUDA graphs. */
+Status cuda_prepare(Device *device, const Op *op, size_t *scratch_bytes);
+Status cuda_bind(Device *device, const Op *ops, int count, void **executable);
+Status cuda_launch(Device *device, void *executable);
+void cuda_unbind(Device *device, void *executable);

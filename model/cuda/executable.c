@@ -1,0 +1,94 @@
+/* A list of ops becomes one CUDA graph, by capturing their launches once. */
+#include "base/memory.h"
+#include "model/cuda/context.h"
+#include "model/cuda/kernels.h"
+
+static const struct {
+    CudaKernel *run;
+    CudaScratch *scratch;
+} KERNELS[OP_KINDS] = {
+    [OP_EMBED] = {cuda_embed, NULL},
+    [OP_NORM] = {cuda_norm, NULL},
+    [OP_ATTENTION] = {cuda_attention, NULL},
+    [OP_CACHED_ATTENTION] = {cuda_cached_attention, NULL},
+    [OP_GATHER] = {cuda_gather, NULL},
+    [OP_PICK] = {cuda_pick, cuda_pick_scratch},
+    [OP_CROSS_ENTROPY] = {cuda_cross_entropy, NULL},
+    [OP_ADD_LOSS] = {cuda_add_loss, NULL},
+    [OP_MAP] = {cuda_map, cuda_map_scratch},
+    [OP_NORM_BACKWARD] = {cuda_norm_backward, cuda_norm_backward_scratch},
+    [OP_ATTENTION_BACKWARD] = {cuda_attention_backward, cuda_attention_backward_scratch},
+    [OP_EMBED_BACKWARD] = {cuda_embed_backward, NULL},
+    [OP_MEASURE] = {cuda_measure, cuda_measure_scratch},
+    [OP_MOMENTUM] = {cuda_momentum, cuda_momentum_scratch},
+    [OP_UPDATE] = {cuda_update, NULL},
+    [OP_TRANSPOSE] = {cuda_transpose, NULL},
+    [OP_SCALES] = {cuda_scales, NULL},
+};
+
+static Attention *compile_attention(Cuda *cuda, FlashShape shape) {
+    arrput(cuda->attentions, ((Attention){shape, .graph.handle = cuda->cudnn}));
+    Attention *attention = &arrlast(cuda->attentions);
+    if (flash_compile(&attention->graph, shape) == OK || cuda->told_of_slow_attention) return attention;
+    cuda->told_of_slow_attention = true;
+    notice("using much slower attention kernels: cuDNN %zu has no repeatable flash attention%s on %s for (%d, %d) with "
+           "%d heads of size %d (%s)",
+           cudnnGetVersion(), shape.backward ? " backward" : "", cuda->device.name, (int)shape.rows, (int)shape.seq,
+           (int)shape.heads, (int)shape.size, status_message());
+    return attention;
+}
+
+/* cuDNN's graph for this op, compiled when its shape is first met; NULL if our own kernel is to run. */
+static Graph *flash_graph(Cuda *cuda, const Op *op) {
+    if ((op->kind != OP_ATTENTION && op->kind != OP_ATTENTION_BACKWARD) || op->out.dtype != BF16) return NULL;
+    FlashShape shape = flash_shape(op);
+    Attention *found = NULL;
+    EACH (attention, cuda->attentions)
+        if (!memcmp(&attention->shape, &shape, sizeof shape)) found = attention;
+    if (!found) found = compile_attention(cuda, shape);
+    return found->graph.plan ? &found->graph : NULL;
+}
+
+Status cuda_prepare(Device *device, const Op *op, size_t *scratch_bytes) {
+    const Graph *graph = flash_graph((Cuda *)device, op);
+    *scratch_bytes = graph ? flash_scratch(graph, op) : KERNELS[op->kind].scratch ? KERNELS[op->kind].scratch(op) : 0;
+    return OK;
+}
+
+static Status queue(Cuda *cuda, const Op *op) {
+    if (op->kind == OP_PRODUCT) return products_run(&cuda->products, op);
+    Graph *graph = flash_graph(cuda, op);
+    return graph ? flash_run(graph, op) : cuda_status(KERNELS[op->kind].run(op, cuda->stream), "a kernel's launch");
+}
+
+static void graph_destroy_at(cudaGraph_t *graph) {
+    if (*graph) cudaGraphDestroy(*graph);
+}
+
+Status cuda_bind(Device *device, const Op *ops, int count, void **executable) {
+    Cuda *cuda = (Cuda *)device;
+    for (int i = 0; i < count; i++)
+        if (ops[i].kind == OP_PRODUCT) TRY(products_choose(&cuda->products, &ops[i]));
+
+    /* Relaxed, since the libraries load kernels and allocate on their first use. */
+    TRY_CUDA(cudaStreamBeginCapture(cuda->stream, cudaStreamCaptureModeRelaxed));
+    Status queued = OK;
+    for (int i = 0; i < count && queued == OK; i++) queued = queue(cuda, &ops[i]);
+    AUTO(graph_destroy_at) cudaGraph_t graph = NULL;
+    cudaError_t ended = cudaStreamEndCapture(cuda->stream, &graph);
+    TRY(queued);
+    TRY(cuda_status(ended, "cudaStreamEndCapture"));
+    TRY_CUDA(cudaGraphInstantiate((cudaGraphExec_t *)executable, graph, 0));
+    TRY_CUDA(cudaGraphUpload(*executable, cuda->stream));
+    return OK;
+}
+
+Status cuda_launch(Device *device, void *executable) {
+    TRY_CUDA(cudaGraphLaunch(executable, ((Cuda *)device)->stream));
+    return OK;
+}
+
+void cuda_unbind(Device *device, void *executable) {
+    cudaStreamSynchronize(((Cuda *)device)->stream);
+    cudaGraphExecDestroy(executable);
+}

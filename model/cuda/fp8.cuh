@@ -1,0 +1,78 @@
+/* Lets a kernel write its output as fp8 in the same pass: as it lies, transposed, or both, noting the largest
+ * magnitude. For the transposed copy a thread keeps its own eight columns of TILE_ROWS rows in shared memory, so it
+ * needs no barrier, and then writes each column as one whole 32-byte sector. */
+#pragma once
+#include <cuda_fp8.h>
+
+#include "model/cuda/common.cuh"
+
+enum { TILE_ROWS = FP8_MULTIPLE };
+
+struct Narrower {
+    float multiplier, largest;
+};
+
+static inline size_t tile_bytes(const View &transposed, int threads) {
+    return transposed.buffer ? (size_t)TILE_ROWS * threads * PACK : 0;
+}
+
+DEVICE void tile_put(int64_t row, uint2 bytes) {
+    ((uint2 *)dynamic_shared)[row % TILE_ROWS * blockDim.x + threadIdx.x] = bytes;
+}
+
+DEVICE unsigned bytes_at(const unsigned *words, int byte) {
+    unsigned gathered = 0;
+    UNROLLED (i, 4) gathered |= (words[i] >> 8 * byte & 0xFF) << 8 * i;
+    return gathered;
+}
+
+DEVICE void tile_write(const View &transposed, int64_t first_row, int64_t col) {
+    if (col >= transposed.rows) return;
+    UNROLLED (half, 2) {
+        unsigned words[TILE_ROWS];
+        UNROLLED (row, TILE_ROWS)
+            words[row] = ((const unsigned *)dynamic_shared)[2 * (row * blockDim.x + threadIdx.x) + half];
+        UNROLLED (byte, 4)
+            UNROLLED (part, TILE_ROWS / 16) {
+                const unsigned *from = words + 16 * part;
+                uint4 *to = (uint4 *)(line_of<uint8_t>(transposed, col + 4 * half + byte) + first_row);
+                to[part] = uint4{bytes_at(from, byte), bytes_at(from + 4, byte), bytes_at(from + 8, byte),
+                                 bytes_at(from + 12, byte)};
+            }
+    }
+}
+
+template <__nv_fp8_interpretation_t format>
+DEVICE uint2 to_fp8(const Pack &pack, float multiplier) {
+    unsigned pairs[PACK / 2];
+    UNROLLED (i, PACK / 2)
+        pairs[i] = __nv_cvt_float2_to_fp8x2(float2{pack.at[2 * i] * multiplier, pack.at[2 * i + 1] * multiplier},
+                                            __NV_SATFINITE, format);
+    return uint2{pairs[0] | pairs[1] << 16, pairs[2] | pairs[3] << 16};
+}
+
+DEVICE Narrower narrower_open(const Op &op) {
+    return {op.scale.data ? 1 / ((const Fp8Scale *)op.scale.data)->inverse : 0, 0};
+}
+
+/* Writes a pack to each form of the output that the op has. */
+template <class Format>
+DEVICE void emit(const Op &op, Narrower &narrower, int64_t row, int64_t col, const Pack &pack) {
+    store<Format>(op.out, row, col, pack);
+    if (col >= larger(op.narrow.cols, op.narrow_transposed.rows)) return;
+    UNROLLED (i, PACK) narrower.largest = fmaxf(narrower.largest, fabsf(pack.at[i]));
+    bool gradient = op.narrow.dtype == E5M2 || op.narrow_transposed.dtype == E5M2;
+    uint2 bytes =
+        gradient ? to_fp8<__NV_E5M2>(pack, narrower.multiplier) : to_fp8<__NV_E4M3>(pack, narrower.multiplier);
+    if (op.narrow.data) *(uint2 *)(line_of<uint8_t>(op.narrow, row) + col) = bytes;
+    if (op.narrow_transposed.data) tile_put(row, bytes);
+}
+
+/* Every thread of the block calls this, after emitting the tile that starts at `first_row`. */
+DEVICE void narrower_close(const Op &op, const Narrower &narrower, int64_t first_row, int64_t col) {
+    if (!op.scale.data) return;
+    tile_write(op.narrow_transposed, first_row, col);
+    unsigned largest = __float_as_uint(warp_reduce<MAXIMUM>(narrower.largest)),
+             *seen = &((Fp8Scale *)op.scale.data)->seen;
+    if (threadIdx.x % WARP == 0 && largest > *seen) atomicMax(seen, largest); /* a maximum has no order */
+}

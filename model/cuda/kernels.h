@@ -1,0 +1,29 @@
+/* Our kernels' launchers, one for each kind of op. Every sum has a fixed order, so results repeat to the bit. */
+#pragma once
+#include <cuda_runtime_api.h>
+
+#include "model/ops.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef cudaError_t CudaKernel(const Op *op, cudaStream_t stream);
+typedef size_t CudaScratch(const Op *op);
+
+CudaKernel cuda_embed, cuda_gather, cuda_embed_backward;                   /* tables.cu */
+CudaKernel cuda_norm, cuda_norm_backward, cuda_map, cuda_transpose;        /* rows.cu */
+CudaKernel cuda_attention, cuda_attention_backward, cuda_cached_attention; /* attention.cu */
+CudaKernel cuda_cross_entropy, cuda_add_loss, cuda_pick;                   /* logits.cu */
+CudaKernel cuda_measure, cuda_momentum, cuda_update, cuda_scales;          /* optimizer.cu */
+
+CudaScratch cuda_norm_backward_scratch, cuda_map_scratch, cuda_attention_backward_scratch, cuda_pick_scratch;
+CudaScratch cuda_measure_scratch, cuda_momentum_scratch;
+
+/* trial.cu: operands for trying out a product, and a fingerprint of its result, added to *sum. */
+cudaError_t cuda_fill_random(void *memory, size_t words, DType dtype, uint64_t stream_key, cudaStream_t stream);
+cudaError_t cuda_checksum(const void *memory, size_t words, unsigned long long *sum, cudaStream_t stream);
+
+#ifdef __cplusplus
+}
+#endif

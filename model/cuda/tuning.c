@@ -1,0 +1,92 @@
+/* Choosing a product's algorithm by timing. Timings vary from run to run, so only algorithms whose result has the very
+ * bits of the first pick's may win. The choice then changes no run, and a checkpoint need not keep it. */
+#include "base/memory.h"
+#include "model/cuda/kernels.h"
+#include "model/cuda/product.h"
+
+enum {
+    TIMED_RUNS = 4,
+    TELLING_OUTPUTS = 1 << 21 /* another order of adding changes about one bf16 result in 30,000 */
+};
+
+/* The product on random operands of its own, since the real ones are in use. */
+typedef struct {
+    Op op;
+    void *buffers[OP_VIEWS];
+    unsigned long long *checksum;
+    cudaEvent_t start, end;
+} Trial;
+
+static size_t span_words(View view, int batch) {
+    int64_t last =
+        (batch - 1) * view.batch_stride + (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride;
+    return divide_up((last + 1) * dtype_bytes(view.dtype), 4);
+}
+
+static void trial_close(Trial *trial) {
+    for (int i = 0; i < OP_VIEWS; i++) cudaFree(trial->buffers[i]);
+    cudaFree(trial->checksum);
+    if (trial->start) cudaEventDestroy(trial->start);
+    if (trial->end) cudaEventDestroy(trial->end);
+}
+
+static Status trial_open(Trial *trial, const Op *op, cudaStream_t stream) {
+    trial->op = *op;
+    for (int i = 0; i < OP_VIEWS; i++) {
+        View *view = &trial->op.views[i];
+        if (!view->data || view->dtype == BYTES) continue; /* the fp8 scales are only read */
+        if (i && view->data == op->out.data) {
+            view->data = trial->op.out.data;
+            continue;
+        }
+        TRY_CUDA(cudaMalloc(&trial->buffers[i], 4 * span_words(*view, op->batch)));
+        view->data = trial->buffers[i];
+        TRY_CUDA(cuda_fill_random(view->data, span_words(*view, op->batch), view->dtype, random_bits(0, i), stream));
+    }
+    TRY_CUDA(cudaMalloc((void **)&trial->checksum, sizeof *trial->checksum));
+    TRY_CUDA(cudaEventCreate(&trial->start));
+    TRY_CUDA(cudaEventCreate(&trial->end));
+    return OK;
+}
+
+static Status try_algorithm(Products *products, const Trial *trial, const cublasLtMatmulAlgo_t *algorithm,
+                            unsigned long long *checksum, float *milliseconds) {
+    const Op *op = &trial->op;
+    cudaStream_t stream = products->stream;
+    View kept = op->product.before_gelu;
+    size_t words = span_words(op->out, op->batch);
+    TRY_CUDA(cuda_fill_random(op->out.data, words, op->out.dtype, 0, stream));
+    TRY_CUDA(cudaMemsetAsync(trial->checksum, 0, sizeof *checksum, stream));
+    TRY(products_run_with(products, op, algorithm));
+    TRY_CUDA(cuda_checksum(op->out.data, words, trial->checksum, stream));
+    if (kept.data) TRY_CUDA(cuda_checksum(kept.data, span_words(kept, 1), trial->checksum, stream));
+
+    TRY_CUDA(cudaEventRecord(trial->start, stream));
+    for (int run = 0; run < TIMED_RUNS; run++) TRY(products_run_with(products, op, algorithm));
+    TRY_CUDA(cudaEventRecord(trial->end, stream));
+    TRY_CUDA(cudaMemcpyAsync(checksum, trial->checksum, sizeof *checksum, cudaMemcpyDeviceToHost, stream));
+    TRY_CUDA(cudaStreamSynchronize(stream));
+    TRY_CUDA(cudaEventElapsedTime(milliseconds, trial->start, trial->end));
+    return OK;
+}
+
+Status products_tune(Products *products, const Op *op, const cublasLtMatmulHeuristicResult_t *candidates, int count,
+                     int *best) {
+    double outputs = (double)op->out.rows * (double)op->out.cols * op->batch;
+    *best = 0;
+    if (count == 1 || 2 * outputs * (double)op->product.a.cols < products->tuned_flops) return OK;
+    if (op->out.dtype == BF16 && outputs < TELLING_OUTPUTS) return OK;
+    AUTO(trial_close) Trial trial = {0};
+    if (trial_open(&trial, op, products->stream) != OK) { /* no memory to spare */
+        cudaGetLastError();
+        return OK;
+    }
+    unsigned long long first_checksum, checksum;
+    float fastest, milliseconds;
+    TRY(try_algorithm(products, &trial, &candidates[0].algo, &first_checksum, &fastest));
+    for (int i = 1; i < count; i++) {
+        if (try_algorithm(products, &trial, &candidates[i].algo, &checksum, &milliseconds) != OK) continue;
+        if (checksum == first_checksum && milliseconds < fastest) *best = i, fastest = milliseconds;
+    }
+    return OK;
+}
