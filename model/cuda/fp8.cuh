@@ -8,6 +8,18 @@
 
 enum { TILE_ROWS = FP8_MULTIPLE };
 
+/* The format of kernels that write fp8. The others then spend no registers on it. */
+struct Bf16Narrowed : Bf16Vectors {};
+
+template <class Format>
+constexpr bool NARROWS = false;
+template <>
+constexpr bool NARROWS<Bf16Narrowed> = true;
+
+#define FOR_OUTPUT(kernel, op, in)                                                                                     \
+    ((op)->scale.data ? kernel<Bf16Narrowed>                                                                           \
+                      : FOR_FORMAT(kernel, (in).dtype, (in).cols)) /* NOLINT(bugprone-macro-parentheses) */
+
 struct Narrower {
     float multiplier, largest;
 };
@@ -55,10 +67,7 @@ DEVICE Narrower narrower_open(const Op &op) {
     return {op.scale.data ? 1 / ((const Fp8Scale *)op.scale.data)->inverse : 0, 0};
 }
 
-/* Writes a pack to each form of the output that the op has. */
-template <class Format>
-DEVICE void emit(const Op &op, Narrower &narrower, int64_t row, int64_t col, const Pack &pack) {
-    store<Format>(op.out, row, col, pack);
+DEVICE void narrow(const Op &op, Narrower &narrower, int64_t row, int64_t col, const Pack &pack) {
     if (col >= larger(op.narrow.cols, op.narrow_transposed.rows)) return;
     UNROLLED (i, PACK) narrower.largest = fmaxf(narrower.largest, fabsf(pack.at[i]));
     bool gradient = op.narrow.dtype == E5M2 || op.narrow_transposed.dtype == E5M2;
@@ -68,11 +77,24 @@ DEVICE void emit(const Op &op, Narrower &narrower, int64_t row, int64_t col, con
     if (op.narrow_transposed.data) tile_put(row, bytes);
 }
 
-/* Every thread of the block calls this, after emitting the tile that starts at `first_row`. */
-DEVICE void narrower_close(const Op &op, const Narrower &narrower, int64_t first_row, int64_t col) {
-    if (!op.scale.data) return;
-    tile_write(op.narrow_transposed, first_row, col);
+/* Writes a pack to each form of the output that the op has. */
+template <class Format>
+DEVICE void emit(const Op &op, Narrower &narrower, int64_t row, int64_t col, const Pack &pack) {
+    store<Format>(op.out, row, col, pack);
+    if (NARROWS<Format>) narrow(op, narrower, row, col, pack);
+}
+
+/* Every thread of the block calls one of these last. */
+template <class Format>
+DEVICE void narrower_close(const Op &op, const Narrower &narrower) {
+    if (!NARROWS<Format>) return;
     unsigned largest = __float_as_uint(warp_reduce<MAXIMUM>(narrower.largest)),
              *seen = &((Fp8Scale *)op.scale.data)->seen;
     if (threadIdx.x % WARP == 0 && largest > *seen) atomicMax(seen, largest); /* a maximum has no order */
+}
+
+template <class Format>
+DEVICE void narrower_close_tile(const Op &op, const Narrower &narrower, int64_t first_row, int64_t col) {
+    if (NARROWS<Format>) tile_write(op.narrow_transposed, first_row, col);
+    narrower_close<Format>(op, narrower);
 }

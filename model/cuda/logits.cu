@@ -59,7 +59,7 @@ __global__ static void __launch_bounds__(LOSS_THREADS, 2) cross_entropy(const Op
             UNROLLED (i, PACK) gradient.at[i] -= col + i == target ? op.alpha : 0;
         emit<Format>(op, narrower, row, col, gradient);
     }
-    narrower_close(op, narrower, row, 0);
+    narrower_close<Format>(op, narrower);
 }
 
 cudaError_t cuda_cross_entropy(const Op *op, cudaStream_t stream) {
@@ -67,8 +67,7 @@ cudaError_t cuda_cross_entropy(const Op *op, cudaStream_t stream) {
     size_t row_bytes = logits.cols * dtype_bytes(logits.dtype);
     bool stashes = (op->out.data || op->narrow.data) && row_bytes <= STASH_BYTES;
     Grid grid = {logits.rows, threads_for(divide_up(logits.cols, IN_FLIGHT), LOSS_THREADS), stashes ? row_bytes : 0};
-    return launch(logits.dtype == F32 ? cross_entropy<Scalars<float>> : cross_entropy<Bf16Vectors>, grid, stream, *op,
-                  stashes);
+    return launch(FOR_OUTPUT(cross_entropy, op, logits), grid, stream, *op, stashes);
 }
 
 __global__ static void __launch_bounds__(1024)

@@ -46,7 +46,8 @@ static cudaError_t finish_sums(const Op *op, const View &in, int vectors, Totals
 /* ---- Layer norm ---- */
 
 template <class Format>
-__global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op, int tile_rows) {
+__global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op) {
+    const int tile_rows = NARROWS<Format> ? (int)TILE_ROWS : (int)TOGETHER;
     const View &in = op.norm.in;
     int64_t first = (int64_t)blockIdx.x * tile_rows, col = threadIdx.x * PACK;
     Pack gain = load<Format>(op.norm.gain, 0, col), bias = load<Format>(op.norm.bias, 0, col);
@@ -74,14 +75,14 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op, int til
                 ((float2 *)op.norm.stats.data)[row + r] = float2{mean, inverse};
         }
     }
-    narrower_close(op, narrower, first, col);
+    narrower_close_tile<Format>(op, narrower, first, col);
 }
 
 cudaError_t cuda_norm(const Op *op, cudaStream_t stream) {
     const View &in = op->norm.in;
     int tile_rows = op->scale.data ? (int)TILE_ROWS : (int)TOGETHER, threads = threads_for(in.cols, NORM_THREADS);
     Grid grid = {divide_up(in.rows, tile_rows), threads, tile_bytes(op->narrow_transposed, threads)};
-    return launch(FOR_FORMAT(norm, in.dtype, in.cols), grid, stream, *op, tile_rows);
+    return launch(FOR_OUTPUT(norm, op, in), grid, stream, *op);
 }
 
 template <class Format>
@@ -126,7 +127,7 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm_backward(const Op op
     write_partials(op, 3 * (int64_t)blockIdx.x, col, in.cols, d_gain);
     write_partials(op, 3 * (int64_t)blockIdx.x + 1, col, in.cols, d_bias);
     write_partials(op, 3 * (int64_t)blockIdx.x + 2, col, in.cols, column_sums);
-    narrower_close(op, narrower, first, col);
+    narrower_close_tile<Format>(op, narrower, first, col);
 }
 
 size_t cuda_norm_backward_scratch(const Op *op) { return partials_bytes(op->norm_backward.in, 3); }
@@ -137,7 +138,7 @@ cudaError_t cuda_norm_backward(const Op *op, cudaStream_t stream) {
     Grid grid = {divide_up(in.rows, TILE_ROWS), threads, tile_bytes(op->narrow_transposed, threads)};
     Totals totals = {{(float *)op->norm_backward.d_gain.data, (float *)op->norm_backward.d_bias.data,
                       (float *)op->norm_backward.column_sums.data}};
-    cudaError_t error = launch(FOR_FORMAT(norm_backward, in.dtype, in.cols), grid, stream, *op);
+    cudaError_t error = launch(FOR_OUTPUT(norm_backward, op, in), grid, stream, *op);
     return error ? error : finish_sums(op, in, 3, totals, stream);
 }
 
@@ -175,7 +176,7 @@ __global__ static void __launch_bounds__(MAP_THREADS) map(const Op op, int acros
         }
     }
     if (op.map.column_sums.data) write_partials(op, first / TILE_ROWS, col, in.cols, sums);
-    narrower_close(op, narrower, first, col);
+    narrower_close_tile<Format>(op, narrower, first, col);
 }
 
 size_t cuda_map_scratch(const Op *op) { return op->map.column_sums.buffer ? partials_bytes(op->map.in, 1) : 0; }
@@ -184,7 +185,7 @@ cudaError_t cuda_map(const Op *op, cudaStream_t stream) {
     const View &in = op->map.in;
     float *total = (float *)op->map.column_sums.data;
     cudaError_t error =
-        launch(FOR_FORMAT(map, in.dtype, in.cols), map_grid(in, op->narrow_transposed), stream, *op, tiles_across(in));
+        launch(FOR_OUTPUT(map, op, in), map_grid(in, op->narrow_transposed), stream, *op, tiles_across(in));
     return error || !total ? error : finish_sums(op, in, 1, Totals{{total}}, stream);
 }
 

@@ -117,7 +117,7 @@ static const void *elements(const Descriptor *descriptor, cudnnBackendAttributeN
 #define COUNT(descriptor, name) (descriptor)->counts[rule_for(CUDNN_ATTR_##name)]
 
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t kind, cudnnBackendDescriptor_t *out) {
-    bool known = kind == KIND(ENGINECFG);
+    bool known = kind == KIND(ENGINECFG) || kind == KIND(ENGINE);
     for (int rule = 0; rule < COUNT_OF(rules); rule++) known |= rules[rule].owner == kind;
     SUPPORTED(known, "descriptors of kind %d are not modelled", kind);
     Descriptor *descriptor = *out = shim_zeroed(sizeof *descriptor);
@@ -253,6 +253,16 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t opaque, cudnnBac
               "the workspace size is one int64 of a finalized plan");
         if (count) *count = 1;
         return *(int64_t *)values = GRAPH_WORKSPACE_BYTES, CUDNN_STATUS_SUCCESS;
+    }
+    if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
+        Descriptor *engine = *(Descriptor **)values;
+        VALID(ready(descriptor, KIND(ENGINECFG)) && *find(engine) && engine->kind == KIND(ENGINE),
+              "a finalized configuration fills an engine descriptor");
+        return engine->finalized = true, *count = 1, CUDNN_STATUS_SUCCESS;
+    }
+    if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
+        VALID(ready(descriptor, KIND(ENGINE)) && type == CUDNN_TYPE_NUMERICAL_NOTE, "notes belong to an engine");
+        return *count = 0, CUDNN_STATUS_SUCCESS;
     }
     SUPPORTED(name == CUDNN_ATTR_ENGINEHEUR_RESULTS, "attribute %d is not modelled", name);
     VALID(ready(descriptor, KIND(ENGINEHEUR)) && type == CUDNN_TYPE_BACKEND_DESCRIPTOR && count,

@@ -1,0 +1,68 @@
+/* The real cuDNN matches and compiles our attention graphs, for GPUs that are only described. Nothing runs. */
+#include <dlfcn.h>
+
+#include "model/cuda/flash.h"
+#include "tests/support.h"
+
+static void chip_close(Descriptor *chip) { cudnnBackendDestroyDescriptor(*chip); }
+
+static Descriptor describe_chip(int generation) {
+    int shared_bytes = generation >= 90 ? 232448 : generation == 80 ? 166912 : 101376;
+    AUTO_FREE char *json = memory_format(
+        "{\"deviceVer\":%d,\"multiProcessorCount\":132,\"warpSize\":32,\"maxSharedMemoryPerBlock\":49152,"
+        "\"maxSharedMemoryPerBlockOptin\":%d,\"reservedSharedMemoryPerBlock\":1024,\"maxRegistersPerSM\":65536,"
+        "\"maxCtasPerSM\":32,\"maxThreadsPerBlock\":1024,\"maxBlockSize\":[1024,1024,64],\"maxThreadsPerSM\":2048,"
+        "\"regsPerBlock\":65536,\"totalGlobalMem\":85000000000,\"smClockRateKHz\":1980000,\"l2CacheSize\":52428800,"
+        "\"maxGridSize\":[2147483647,65535,65535],\"memClockRateKHz\":2619000,\"pciDeviceId\":0,\"isTccDriver\":0,"
+        "\"cudaDeviceId\":0,\"driverVer\":13000,\"supportCoopLaunch\":1,\"deviceName\":\"none\"}",
+        generation * 10, shared_bytes);
+    Descriptor chip;
+    assert_int_equal(cudnnBackendCreateDescriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &chip), 0);
+    assert_int_equal(cudnnBackendSetAttribute(chip, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                                              strlen(json) + 1, json),
+                     0);
+    assert_int_equal(cudnnBackendFinalize(chip), 0);
+    return chip;
+}
+
+static Status compile_for(int generation, FlashShape shape) {
+    if (!dlopen("libcuda.so.1", RTLD_LAZY)) skip(); /* not even the toolkit's stub */
+    AUTO(chip_close) Descriptor chip = describe_chip(generation);
+    AUTO(graph_close) Graph graph = {.chip = chip};
+    return flash_compile(&graph, shape);
+}
+
+static void assert_compiles_both_ways(int generation, FlashShape shape) {
+    for (shape.backward = 0; shape.backward < 2; shape.backward++) assert_ok(compile_for(generation, shape));
+}
+
+static void gpt2_compiles_for_hopper(void **state) {
+    (void)state;
+    assert_compiles_both_ways(90, (FlashShape){64, 1024, 12, 64, 0});
+}
+
+static void gpt2_compiles_for_ampere_and_ada(void **state) {
+    (void)state;
+    assert_compiles_both_ways(80, (FlashShape){64, 1024, 12, 64, 0});
+    assert_compiles_both_ways(89, (FlashShape){8, 1024, 12, 64, 0});
+}
+
+static void an_awkward_shape_compiles(void **state) {
+    (void)state;
+    assert_compiles_both_ways(90, (FlashShape){3, 37, 5, 24, 0});
+}
+
+static void a_head_size_of_20_is_refused(void **state) {
+    (void)state;
+    assert_int_equal(compile_for(90, (FlashShape){2, 64, 2, 20, 0}), FAILED);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(gpt2_compiles_for_hopper),
+        cmocka_unit_test(gpt2_compiles_for_ampere_and_ada),
+        cmocka_unit_test(an_awkward_shape_compiles),
+        cmocka_unit_test(a_head_size_of_20_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
