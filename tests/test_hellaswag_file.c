@@ -14,12 +14,12 @@ static void endings_gain_a_space_and_labels_may_be_strings(void **state) {
                         "{\"ctx\": \"Q\", " ENDINGS ", \"label\": \"2\"}");
     AUTO(hellaswag_close) HellaswagItem *items = NULL;
     assert_ok(open_items("items", 257, &items));
-    assert_int_equal(arrlen(items), 2);
     assert_tokens(items[0].context, '[', 'h', ']', ' ');
     assert_tokens(items[0].endings[0], ' ', 'a');
     assert_tokens(items[1].endings[3], ' ', 'd', 0xC3, 0xA9);
     assert_int_equal(items[0].label, 3);
     assert_int_equal(items[1].label, 2);
+    assert_int_equal(arrlen(items), 2);
 }
 
 static void bad_items_are_refused_by_line(void **state) {
