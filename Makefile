@@ -2,11 +2,12 @@
 # make run        trains a small model in about a minute; run again, it resumes
 # make test       runs every test; those that need a GPU are reported as skipped without one
 # make gpu-check  the GPU tests, an exact resume and the benchmark beside PyTorch
-# make lint, make install PREFIX=..., make dist, make clean
+# make lint, make fuzz, make install PREFIX=..., make dist, make clean; docs/install.md has the rest
 
 BUILD ?= build
 PREFIX ?= /usr/local
 CFLAGS ?= -O3 -g
+FUZZ_SECONDS ?= 600
 MAKEFLAGS += --no-builtin-rules -j$(shell nproc)
 Q := $(if $(V),,@)
 
@@ -23,16 +24,33 @@ objects = $(patsubst %,$(BUILD)/objects/%.o,$(wildcard $(1)))
 TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 ARCHIVES := $(BUILD)/libsupport.a $(BUILD)/libingot.a
 
-.PHONY: all run test test-programs gpu-check lint install dist clean packages
-.SECONDARY:
+quoted = '$(subst ','\'',$(1))'
+
+# $(call remember,NAME,VARIABLE): what depends on $(BUILD)/NAME is rebuilt when the variable's value changes.
+define remember
+ifneq ($$(strip $$(file <$(BUILD)/$(1))),$$(strip $$($(2))))
+.PHONY: $(BUILD)/$(1)
+endif
+$(BUILD)/$(1):
+	$$(Q)mkdir -p $$(@D) && printf '%s\n' $$(call quoted,$$($(2))) >$$@
+endef
+
+.PHONY: all run test test-programs gpu-check lint fuzz install dist clean packages
+.DELETE_ON_ERROR:
+ifneq ($(filter clean,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
 all: $(BUILD)/ingot
+
+C_SETTINGS := $(CC) $(MATH) $(WERROR) $(CFLAGS) $(LDFLAGS)
+$(eval $(call remember,c-settings,C_SETTINGS))
 
 include tools/cuda.mk
 
 packages:
 	$(Q)tools/install-packages build
 
-$(BUILD)/objects/%.c.o: %.c | packages
+$(BUILD)/objects/%.c.o: %.c $(BUILD)/c-settings | packages
 	$(Q)mkdir -p $(@D) && echo "compile $<"
 	$(Q)$(CC) $(C_FLAGS) -MMD -MP -c $< -o $@
 
@@ -44,7 +62,7 @@ $(ARCHIVES):
 $(BUILD)/ingot: $(call objects,cli/*.c) $(BUILD)/libingot.a
 	$(Q)$(CC) $(C_FLAGS) $^ $(LIBRARIES) -o $@
 
-$(BUILD)/tests/%: $(BUILD)/objects/tests/%.c.o $(ARCHIVES)
+$(TESTS): $(BUILD)/tests/%: $(BUILD)/objects/tests/%.c.o $(ARCHIVES)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(C_FLAGS) $^ $(LIBRARIES) -lcmocka -o $@
 
@@ -60,15 +78,21 @@ gpu-check: test-programs
 	$(Q)tests/gpu-check $(BUILD)
 
 lint: packages
-	$(Q)tools/lint $(BUILD) '$(INCLUDES) $(CUDA_INCLUDES)'
+	$(Q)tools/install-packages lint
+	$(Q)tools/lint $(BUILD) $(CUDA) $(INCLUDES) $(CUDA_INCLUDES)
+
+fuzz: packages
+	$(Q)tools/install-packages fuzz
+	$(Q)tools/fuzz $(BUILD) $(FUZZ_SECONDS) '$(INCLUDES) $(shell pkg-config --libs $(PACKAGES))' $(FUZZ_TARGETS)
 
 install: all
-	$(Q)tools/install $(BUILD) '$(DESTDIR)$(PREFIX)'
+	$(Q)tools/install $(BUILD) $(call quoted,$(DESTDIR)$(PREFIX))
 
 dist: all
+	$(Q)tools/install-packages dist
 	$(Q)tools/dist $(BUILD)
 
 clean:
 	rm -rf $(BUILD)
 
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/objects $(BUILD)/shim -name '*.d' 2>/dev/null)

@@ -68,9 +68,10 @@ void manual_man_page(FILE *to) {
 }
 
 void manual_completion(FILE *to) {
-    fputs("_ingot() {\n    local words current=${COMP_WORDS[COMP_CWORD]}\n"
-          "    case $COMP_CWORD:${COMP_WORDS[1]}:${COMP_WORDS[COMP_CWORD-1]}:$current in\n    1:*) words='--help "
-          "--version",
+    /* Bash splits --option=value into three words. */
+    fputs("_ingot() {\n    local words= current=${COMP_WORDS[COMP_CWORD]#=} previous=${COMP_WORDS[COMP_CWORD-1]}\n"
+          "    [[ $previous == = ]] && previous=${COMP_WORDS[COMP_CWORD-2]}\n"
+          "    case $COMP_CWORD:${COMP_WORDS[1]}:$previous:$current in\n    1:*) words='--help --version",
           to);
     for (CommandId id = 0; id < COMMAND_COUNT; id++) fprintf(to, " %s", COMMANDS[id].name);
     for (const Option *option = OPTIONS; option < OPTIONS + OPTION_COUNT; option++) {

@@ -11,6 +11,7 @@ CUDA ?= $(if $(CUDNN_HEADER),1,0)
 ARCHITECTURES ?= 80 89 90
 
 ifeq ($(CUDA),1)
+$(if $(CUDNN_HEADER),,$(error CUDA=1 needs nvcc and cudnn.h. Set CUDA_HOME or CUDNN_HOME to where they are))
 CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include/,$(dir $(CUDNN_HEADER)) $(TOOLKIT)/include/))
 CUDA_FOLDERS := $(filter-out /usr/lib,$(realpath $(dir $(CUDNN_HEADER))../lib $(TOOLKIT)/lib64 $(TOOLKIT)/lib))
 CUDA_PATHS := $(foreach folder,$(CUDA_FOLDERS),-L$(folder) -Wl,-rpath,$(folder))
@@ -26,14 +27,18 @@ test-programs: $(BUILD)/shim/libingot-cuda.so $(CUDA_TESTS)
 
 $(CUDA_HOST) $(SHIM) $(call objects,tests/cudnn/*.c): C_FLAGS += -fPIC $(CUDA_INCLUDES)
 
-$(BUILD)/objects/%.cu.o: %.cu | packages
+CUDA_SETTINGS := $(NVCC) $(CXX) $(NVCC_FLAGS) $(CUDA_INCLUDES)
+$(eval $(call remember,cuda-settings,CUDA_SETTINGS))
+$(CUDA_HOST) $(SHIM) $(call objects,tests/cudnn/*.c): $(BUILD)/cuda-settings
+
+$(BUILD)/objects/%.cu.o: %.cu $(BUILD)/cuda-settings | packages
 	$(Q)mkdir -p $(@D) && echo "compile $<"
 	$(Q)$(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/libingot-cuda.so: $(CUDA_HOST) $(call objects,model/cuda/*.cu)
 	$(Q)$(CXX) -shared $^ $(CUDA_PATHS) $(LDFLAGS) -lcudart -lcublasLt -l:libcudnn.so.9 -lstb -o $@
 
-$(BUILD)/shim/%.cu.o: %.cu | packages
+$(BUILD)/shim/%.cu.o: %.cu $(BUILD)/cuda-settings | packages
 	$(Q)mkdir -p $(@D) && echo "compile $< for the host shim"
 	$(Q)$(CXX) -x c++ -std=c++17 -include tests/shim/device.h -I. $(CUDA_INCLUDES) -Wall -Wextra $(WERROR) -fPIC \
 	    -Wno-unknown-pragmas -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error -O2 -MMD -MP -c $< -o $@
@@ -53,4 +58,10 @@ $(BUILD)/tests/cudnn_compile: $(call objects,tests/cudnn/*.c model/cuda/flash.c 
 	$(Q)$(CC) $(C_FLAGS) $^ $(LIBRARIES) $(CUDA_PATHS) -l:libcudnn.so.9 -lcmocka -o $@
 else ifeq ($(origin CUDA),file)
 $(if $(NVCC),$(info Building without CUDA: cudnn.h was not found. Install cuDNN 9, or set CUDNN_HOME.))
+else
+# The program would still load what an earlier build left.
+.PHONY: without-cuda
+all: without-cuda
+without-cuda:
+	$(Q)rm -f $(BUILD)/libingot-cuda.so $(BUILD)/shim/libingot-cuda.so
 endif

@@ -1,0 +1,147 @@
+/* libFuzzer's entry points. FUZZ_TARGET picks a parser; with none, the names are listed. Each input replaces one file
+ * among good ones, which are made here, and the file it replaces is the seed. */
+#include <unistd.h>
+
+#include "checkpoints/manifest.h"
+#include "data/hellaswag.h"
+#include "data/signature.h"
+#include "tests/data_support.h"
+#include "tests/models.h"
+
+#define CHECKPOINT "run/step-00000001"
+enum { VOCAB = 50257, LLMC_MODEL = 20240326 };
+
+static void read_model(const char *path) {
+    AUTO(source_close) Source *source = NULL;
+    if (source_open(path, &source) != OK) return;
+    AUTO(params_close) Params params = params_open(source_config(source));
+    EACH (param, params.list) {
+        AUTO_FREE float *values = memory_zeroed(param->rows * param->cols, sizeof *values);
+        if (source_read(source, param, values) != OK) return;
+    }
+}
+
+/* Checks the files too where the manifest's own checksum fails, since a fuzzer cannot forge one. */
+static void read_manifest(const char *folder) {
+    json_auto_t *manifest = NULL;
+    manifest_read(folder, &manifest);
+    manifest_verify(folder, manifest, NEED_EVERYTHING);
+    manifest_lists_folder(folder, manifest);
+}
+
+static void read_shard(const char *path) {
+    AUTO(shard_close) Shard shard = {0};
+    if (shard_open(path, VOCAB, &shard) != OK) return;
+    AUTO_FREE int32_t *ids = memory_zeroed(shard.count + 1, sizeof *ids);
+    shard_read(&shard, 0, shard.count, ids);
+}
+
+/* A tokenizer that opens must give any text back. */
+static void read_tokenizer(const char *folder) {
+    const char text[] = "the thin  cat's 12 é\n\xFF";
+    AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
+    if (tokenizer_open_folder(folder, &tokenizer) != OK) return;
+    AUTO_ARRAY Token *tokens = NULL;
+    AUTO_ARRAY char *decoded = NULL;
+    tokenizer_encode(tokenizer, text, sizeof text, &tokens);
+    EACH (token, tokens) tokenizer_decode(tokenizer, *token, &decoded);
+    if (!decoded || arrlen(decoded) != sizeof text || memcmp(decoded, text, sizeof text) != 0) abort();
+}
+
+static Tokenizer *bytes_tokenizer;
+
+static void read_hellaswag(const char *path) {
+    AUTO(hellaswag_close) HellaswagItem *items = NULL;
+    hellaswag_open(path, bytes_tokenizer, VOCAB, &items);
+}
+
+static void read_documents(const char *path) {
+    AUTO(dataset_close) Dataset *dataset = NULL;
+    dataset_open(ARGUMENTS(path), SPLIT_TRAIN, "text", bytes_tokenizer, VOCAB, &dataset);
+}
+
+typedef struct {
+    const char *name, *file;
+    void (*read)(const char *path);
+    const char *folder; /* read in place of the file */
+} Target;
+
+static const Target TARGETS[] = {
+    {"safetensors", "model/model.safetensors", read_model, "model"},
+    {"config", "model/config.json", read_model, "model"},
+    {"index", "sharded/model.safetensors.index.json", read_model, "sharded"},
+    {"llmc-model", "model.bin", read_model, NULL},
+    {"trainer", CHECKPOINT "/trainer.json", read_manifest, CHECKPOINT},
+    {"llmc-shard", "shard.bin", read_shard, NULL},
+    {"npy", "shard.npy", read_shard, NULL},
+    {"merges", "small/merges.txt", read_tokenizer, "small"},
+    {"tokenizer", "saved/tokenizer.json", read_tokenizer, "saved"},
+    {"hellaswag", "items.jsonl", read_hellaswag, NULL},
+    {"llmc-hellaswag", "items.bin", read_hellaswag, NULL},
+    {"jsonl", "documents.jsonl", read_documents, NULL},
+};
+static const Target *target;
+
+static void copy_file(const char *from, const char *to) {
+    AUTO(file_unmap) Mapping file = {0};
+    assert_ok(file_map(from, &file));
+    assert_ok(file_write(to, file.bytes, file.size));
+}
+
+static void write_models(void) {
+    assert_ok(toy_save("run", 1, 0));
+    assert_ok(folder_create("model"));
+    assert_ok(folder_create("sharded"));
+    copy_file(CHECKPOINT "/config.json", "model/config.json");
+    copy_file(CHECKPOINT "/config.json", "sharded/config.json");
+    copy_file(CHECKPOINT "/model.safetensors", "model/model.safetensors");
+    copy_file(CHECKPOINT "/model.safetensors", "sharded/a.safetensors");
+    write_text("sharded/model.safetensors.index.json", "{\"weight_map\": {\"wte.weight\": \"a.safetensors\"}}");
+    /* One layer of width 1, with 2 positions and 2 ids: 31 floats. */
+    const int32_t llmc[256 + 31] = {LLMC_MODEL, 3, 2, 2, 1, 1, 1, 2};
+    assert_ok(file_write("model.bin", llmc, sizeof llmc));
+    assert_ok(try_model("model"));
+    assert_ok(try_model("sharded"));
+    assert_ok(try_model("model.bin"));
+}
+
+static void write_data(void) {
+    data_write_shard("shard.bin", 20, 1, 3);
+    const char npy[] = "\x93NUMPY\1\0\x3A\0{'descr': '<u2', 'fortran_order': False, 'shape': (2,), }\n\1\0\2";
+    assert_ok(file_write("shard.npy", npy, sizeof npy));
+    AUTO(tokenizer_close) Tokenizer *small = data_small_tokenizer();
+    assert_ok(folder_create("saved"));
+    assert_ok(tokenizer_save(small, "saved"));
+    write_text("items.jsonl", "{\"ctx\": \"Q\", \"endings\": [\"a\", \"b\", \"c\", \"d\"], \"label\": 2}\n");
+    const struct {
+        int32_t header[256];
+        uint16_t body[16];
+    } items = {{LLMC_HELLASWAG, 1, 1, 32}, {65535, 32, 0, 2, 4, 2, 8, 9, 1, 10, 1, 11, 1, 12, 1, 13}};
+    assert_ok(file_write("items.bin", &items, sizeof items));
+    write_text("documents.jsonl",
+               "{\"id\": [1.5, {\"a\": NaN}], \"text\": \"é\\n\\ud83d\\ude00\"}\r\n{\"text\": \"\"}");
+}
+
+int LLVMFuzzerInitialize(const int *count, char ***words) {
+    (void)count, (void)words;
+    const char *name = getenv("FUZZ_TARGET");
+    for (int i = 0; i < COUNT_OF(TARGETS); i++)
+        if (!name || !strcmp(name, TARGETS[i].name)) target = &TARGETS[i], puts(target->name);
+    if (!name) exit(0);
+    if (!target) fprintf(stderr, "there is no target named %s\n", name), exit(BAD_USAGE);
+    bytes_tokenizer = tokenizer_open_bytes();
+    notices_collect();
+    const char *folders[] = {"run", "small", "saved"}; /* an earlier run left them fuzzed */
+    for (int i = 0; i < COUNT_OF(folders); i++) folder_remove(folders[i]);
+    write_models();
+    write_data();
+    copy_file(target->file, "corpus/seed");
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    FILE *file = fopen(target->file, "r+e"); /* neither synced nor emptied first, which would wait for the disk */
+    if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) || truncate(target->file, (off_t)size)) abort();
+    target->read(target->folder ? target->folder : target->file);
+    return 0;
+}
