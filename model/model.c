@@ -64,10 +64,7 @@ void model_close_plan(Model *model, Plan *plan) {
         if (plan->executables[stage]) device->backend->unbind(device, plan->executables[stage]);
     if (plan->ports) device->backend->release(device, plan->ports, plan->bytes[SPACE_PORTS]);
     if (plan->own_arena) device->backend->release(device, plan->own_arena, plan->bytes[SPACE_ARENA]);
-    arrfree(plan->ops);
-    arrfree(plan->temporaries);
-    arrfree(plan->scales);
-    *plan = (Plan){0};
+    plan_close(plan);
 }
 
 size_t model_bytes(const Model *model) {

@@ -6,6 +6,13 @@ const char *const PRECISION_NAMES[] = {"auto", "fp32", "bf16", "fp8", NULL};
 
 enum { SPACE_ALIGNMENT = 256 };
 
+void plan_close(Plan *plan) {
+    arrfree(plan->ops);
+    arrfree(plan->temporaries);
+    arrfree(plan->scales);
+    *plan = (Plan){0};
+}
+
 Op *plan_append(Plan *plan, Op op) {
     op.stage = plan->stage;
     op.block = plan->block;

@@ -44,6 +44,9 @@ typedef struct {
     void *ports, *own_arena, *executables[STAGE_COUNT];
 } Plan;
 
+/* For a plan that is not bound; model_close_plan closes any. */
+void plan_close(Plan *plan);
+
 /* The pointer holds until the next append. */
 Op *plan_append(Plan *plan, Op op);
 View plan_temporary(Plan *plan, DType dtype, int64_t rows, int64_t cols);
