@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 600
 MAKEFLAGS += --no-builtin-rules -j$(shell nproc)
 Q := $(if $(V),,@)
 
-PACKAGES := jansson libpcre2-8 libxxhash stb zlib libzstd libcurl libcrypto
+PACKAGES := jansson libxxhash stb zlib libzstd libcurl libcrypto
 INCLUDES = -I. $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 # Not fast-math, which would delete the checks for NaN. These only let loops vectorise.
 MATH := -fno-math-errno -fno-trapping-math -ffp-contract=fast

@@ -1,8 +1,6 @@
 #include "cli/manual.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
 #include <curl/curl.h>
-#include <pcre2.h>
 #include <xxhash.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -22,12 +20,11 @@ void manual_overview(FILE *to) {
 }
 
 void manual_version(FILE *to) {
-    char pcre2[32];
-    pcre2_config(PCRE2_CONFIG_VERSION, pcre2);
+
     unsigned xxhash = XXH_versionNumber();
     fprintf(to, "ingot " VERSION "\n%s\nGPU: %s\n", cpu_versions(), device_cuda_versions());
-    fprintf(to, "Jansson %s, PCRE2 %s, xxHash %u.%u.%u, zlib %s, zstd %s, libcurl %s\n", jansson_version_str(), pcre2,
-            xxhash / 10000, xxhash / 100 % 100, xxhash % 100, zlibVersion(), ZSTD_versionString(),
+    fprintf(to, "Jansson %s, xxHash %u.%u.%u, zlib %s, zstd %s, libcurl %s\n", jansson_version_str(), xxhash / 10000,
+            xxhash / 100 % 100, xxhash % 100, zlibVersion(), ZSTD_versionString(),
             curl_version_info(CURLVERSION_NOW)->version);
 }
 

@@ -72,7 +72,7 @@ typedef struct {
                 } pick;
                 struct { /* losses[i] = -log softmax(logits[i])[targets[i]], 0 for a negative target;
                             [out], which is the logits' own memory, = alpha x the gradient */
-                    View logits, targets, losses;
+                    View logits /* may be overwritten */, targets, losses;
                 } cross_entropy;
                 struct { /* state.loss_so_far += alpha x the sum */
                     View losses, state;

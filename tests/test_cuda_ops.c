@@ -4,8 +4,10 @@
 static bool kinds_seen[OP_KINDS];
 
 static float fp8_value(uint8_t bits, int fraction_bits) {
-    int bias = (1 << (6 - fraction_bits)) - 1, exponent = (bits & 0x7F) >> fraction_bits, fraction = bits % (1 << fraction_bits);
-    float size = ldexpf((float)(exponent ? fraction + (1 << fraction_bits) : fraction), (int)larger(exponent, 1) - bias - fraction_bits);
+    int bias = (1 << (6 - fraction_bits)) - 1, exponent = (bits & 0x7F) >> fraction_bits,
+        fraction = bits % (1 << fraction_bits);
+    float size = ldexpf((float)(exponent ? fraction + (1 << fraction_bits) : fraction),
+                        (int)larger(exponent, 1) - bias - fraction_bits);
     return bits >> 7 ? -size : size;
 }
 
@@ -17,12 +19,14 @@ static void *widen(View view, int batch, View scale) {
     float *values = memory_zeroed(count, sizeof *values), factor = scale.data ? ((Fp8Scale *)scale.data)->inverse : 1;
     if (!is_number(view.dtype) || view.dtype == F32) return memcpy(values, view.data, count * dtype_bytes(view.dtype));
     for (int64_t i = 0; i < count; i++)
-        values[i] = view.dtype == BF16 ? float_from_bits((uint32_t)((uint16_t *)view.data)[i] << 16) : factor * fp8_value(((uint8_t *)view.data)[i], view.dtype == E4M3 ? 3 : 2);
+        values[i] = view.dtype == BF16 ? float_from_bits((uint32_t)((uint16_t *)view.data)[i] << 16)
+                                       : factor * fp8_value(((uint8_t *)view.data)[i], view.dtype == E4M3 ? 3 : 2);
     return values;
 }
 
 static View scale_of(const Op *op, const View *view) {
-    if (op->kind == OP_PRODUCT) return view == &op->product.a ? op->product.a_scale : view == &op->product.b ? op->product.b_scale : (View){0};
+    if (op->kind == OP_PRODUCT)
+        return view == &op->product.a ? op->product.a_scale : view == &op->product.b ? op->product.b_scale : (View){0};
     return view == &op->narrow || view == &op->narrow_transposed ? op->scale : (View){0};
 }
 
@@ -56,7 +60,8 @@ static Op widen_operands(const Op *op) {
     for (int i = 0; i < OP_VIEWS; i++) {
         const View *view = &op->views[i];
         if (!view->data) continue;
-        wide.views[i].data = owner_of(op, i) < i ? wide.views[owner_of(op, i)].data : widen(*view, op->batch, scale_of(op, view));
+        wide.views[i].data =
+            owner_of(op, i) < i ? wide.views[owner_of(op, i)].data : widen(*view, op->batch, scale_of(op, view));
         if (is_number(view->dtype)) wide.views[i].dtype = F32;
     }
     return wide;
@@ -64,11 +69,16 @@ static Op widen_operands(const Op *op) {
 
 /* Does in fp32 what the CPU's kernels leave out, since its plans have no fp8. */
 static void run_reference(Device *cpu, Op *op) {
-    View shape = op->kind == OP_TRANSPOSE ? op->transpose.in : op->narrow.data ? op->narrow : view_transposed(op->narrow_transposed);
+    View shape = op->kind == OP_TRANSPOSE ? op->transpose.in
+                 : op->narrow.data        ? op->narrow
+                                          : view_transposed(op->narrow_transposed);
     if (op->scale.data && !op->out.data)
-        op->out = op->kind == OP_CROSS_ENTROPY ? op->cross_entropy.logits : host_view(memory_zeroed(shape.rows * shape.cols, sizeof(float)), F32, shape.rows, shape.cols);
+        op->out = op->kind == OP_CROSS_ENTROPY
+                      ? op->cross_entropy.logits
+                      : host_view(memory_zeroed(shape.rows * shape.cols, sizeof(float)), F32, shape.rows, shape.cols);
     if (op->kind != OP_TRANSPOSE) run_op(cpu, *op);
-    float *out = op->out.data, *as_it_lies = op->narrow.data, *transposed = op->kind == OP_TRANSPOSE ? out : op->narrow_transposed.data;
+    float *out = op->out.data, *as_it_lies = op->narrow.data,
+          *transposed = op->kind == OP_TRANSPOSE ? out : op->narrow_transposed.data;
     for (int64_t i = 0; i < shape.rows * shape.cols; i++) {
         float value = out[i];
         if (op->kind == OP_TRANSPOSE) value = ((float *)op->transpose.in.data)[i];
@@ -92,19 +102,23 @@ static void compare(const Op *actual, const Op *expected) {
     static const double tolerances[] = {[F32] = 1e-4, [BF16] = 8e-3, [E4M3] = 1 / 16.0, [E5M2] = 1 / 8.0};
     for (int i = 0; i < OP_VIEWS; i++) {
         const View *view = &actual->views[i];
-        bool overwritten_for_reference = !actual->out.data && expected->views[i].data == expected->out.data;
-        if (!view->data || overwritten_for_reference) continue;
+        bool spent = actual->kind == OP_CROSS_ENTROPY && view == &actual->cross_entropy.logits;
+        if (!view->data || spent) continue;
         int64_t count = view_span(*view, actual->batch);
         AUTO_FREE void *values = widen(*view, actual->batch, scale_of(actual, view));
-        AUTO_FREE char *what = memory_format("op kind %d, operand %d, (%d, %d)", actual->kind, i, (int)view->rows, (int)view->cols);
+        AUTO_FREE char *what =
+            memory_format("op kind %d, operand %d, (%d, %d)", actual->kind, i, (int)view->rows, (int)view->cols);
         bool short_accumulators = actual->kind == OP_PRODUCT && actual->product.a_scale.data && view->dtype == F32;
-        if (is_number(view->dtype)) assert_below(relative_error(values, expected->views[i].data, count), short_accumulators ? 2e-3 : tolerances[view->dtype], what);
+        if (is_number(view->dtype))
+            assert_below(relative_error(values, expected->views[i].data, count),
+                         short_accumulators ? 2e-3 : tolerances[view->dtype], what);
         if (view->dtype == I32) assert_memory_equal(values, expected->views[i].data, count * sizeof(int32_t));
         if (view->buffer == SPACE_UPDATE) compare_states(values, expected->views[i].data);
     }
     if (!actual->scale.data) return;
     float largest = 0, seen = float_from_bits(((Fp8Scale *)actual->scale.data)->seen);
-    for (int64_t i = 0; i < expected->out.rows * expected->out.cols; i++) largest = fmaxf(largest, fabsf(((float *)expected->out.data)[i]));
+    for (int64_t i = 0; i < expected->out.rows * expected->out.cols; i++)
+        largest = fmaxf(largest, fabsf(((float *)expected->out.data)[i]));
     assert_below(relative_error(&seen, &largest, 1), 1e-4, "the largest magnitude");
 }
 
@@ -113,7 +127,7 @@ static void check_stage(Compiled *compiled, Stage stage) {
     AUTO(device_close) Device *cpu = NULL;
     assert_ok(device_open(DEVICE_CPU, &cpu));
     Device *gpu = compiled->model.device;
-    EACH(op, compiled->plan.ops) {
+    EACH (op, compiled->plan.ops) {
         if (op->stage != stage) continue;
         kinds_seen[op->kind] = true;
         if (op->kind != OP_SCALES) { /* which test_cuda_training covers */
@@ -133,7 +147,8 @@ static void check_stage(Compiled *compiled, Stage stage) {
 static Status read_lively_weights(void *context, const Param *param, float *values) {
     (void)context;
     float size = param_is_vector(param) || param->role == ROLE_EMBEDDING ? 0.5F : 4 / sqrtf((float)param->rows);
-    for (int64_t i = 0; i < param->rows * param->cols; i++) values[i] = (float)(param->role == ROLE_GAIN) + size * (random_unit(param->offset, i) - 0.5F);
+    for (int64_t i = 0; i < param->rows * param->cols; i++)
+        values[i] = (float)(param->role == ROLE_GAIN) + size * (random_unit(param->offset, i) - 0.5F);
     return OK;
 }
 
@@ -149,7 +164,9 @@ static void open_lively(Compiled *compiled, Config config, Precision precision, 
 static void check_training(Config config, int rows, Precision precision, Optimizer optimizer) {
     int count = rows * config.context;
     AUTO(compiled_close) Compiled compiled = {0};
-    open_lively(&compiled, config, precision, (Request){rows, config.context, .picks = 2, .losses = true, .tokens_per_step = 2 * count, .optimizer = optimizer});
+    open_lively(&compiled, config, precision,
+                (Request){rows, config.context, .picks = 2, .losses = true, .tokens_per_step = 2 * count,
+                          .optimizer = optimizer});
     AUTO_FREE int32_t *inputs = random_tokens(count, config.vocab, 1);
     AUTO_FREE int32_t *targets = random_tokens(count, config.vocab, 2);
     for (int i = 0; i < count; i += 3) inputs[i] = config.vocab - 1; /* a common token */
@@ -159,7 +176,8 @@ static void check_training(Config config, int rows, Precision precision, Optimiz
     assert_ok(model_learn(&compiled.model, &compiled.plan, inputs, targets));
     assert_false(compiled_update(&compiled, 1e-3F, 0.1F).skipped);
     assert_ok(model_learn(&compiled.model, &compiled.plan, inputs, targets));
-    assert_ok(model_write(&compiled.model, &compiled.plan, compiled.plan.places, (int32_t[]){config.context - 1, NO_PLACE}));
+    assert_ok(
+        model_write(&compiled.model, &compiled.plan, compiled.plan.places, (int32_t[]){config.context - 1, NO_PLACE}));
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) check_stage(&compiled, stage);
 }
 
@@ -170,7 +188,8 @@ static void check_decoding(Config config, Precision precision) {
     open_lively(&compiled, config, precision, (Request){SLOTS, seq, .cached_tokens = SLOTS, .picks = SLOTS});
     AUTO_FREE int32_t *tokens = random_tokens(SLOTS * seq, config.vocab, 1);
     assert_ok(model_write(&compiled.model, &compiled.plan, compiled.plan.tokens, tokens));
-    assert_ok(model_write(&compiled.model, &compiled.plan, compiled.plan.places, (int32_t[]){0, seq, NO_PLACE, 3 * seq + 5}));
+    assert_ok(
+        model_write(&compiled.model, &compiled.plan, compiled.plan.places, (int32_t[]){0, seq, NO_PLACE, 3 * seq + 5}));
     for (int step = 0; step < seq - 8; step++) assert_ok(model_run(&compiled.model, &compiled.plan, STAGE_FORWARD));
     check_stage(&compiled, STAGE_FORWARD);
 }
@@ -223,9 +242,14 @@ static void those_plans_had_every_kind_of_op(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(odd_sizes_in_fp32), cmocka_unit_test(odd_sizes_in_bf16), cmocka_unit_test(whole_packs_and_flash_attention),
-        cmocka_unit_test(long_rows_and_one_wide_head_without_flash_attention), cmocka_unit_test(more_columns_than_a_block_has),
-        cmocka_unit_test(gpt2s_vocabulary), cmocka_unit_test(fp8), cmocka_unit_test(those_plans_had_every_kind_of_op),
+        cmocka_unit_test(odd_sizes_in_fp32),
+        cmocka_unit_test(odd_sizes_in_bf16),
+        cmocka_unit_test(whole_packs_and_flash_attention),
+        cmocka_unit_test(long_rows_and_one_wide_head_without_flash_attention),
+        cmocka_unit_test(more_columns_than_a_block_has),
+        cmocka_unit_test(gpt2s_vocabulary),
+        cmocka_unit_test(fp8),
+        cmocka_unit_test(those_plans_had_every_kind_of_op),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
