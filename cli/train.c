@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "cli/commands.h"
 #include "train/records.h"
+#include "train/stop.h"
 #include "train/trainer.h"
 
 static bool same_folder(const char *a, const char *b) {
@@ -51,6 +52,7 @@ Status command_train(Options *options) {
     if (path_exists(path_join(run, "config.json").text))
         return fail_usage(
             "%s is a model and not a run folder; resume the folder that holds it, or start from it with --init", run);
+    TRY(stop_watch_signals());
     AUTO(run_unlock) int lock = -1;
     TRY(run_lock(run, &lock));
     Status status = train_in(run, options);

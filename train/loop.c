@@ -174,7 +174,7 @@ Status trainer_run(Trainer *trainer) {
     const Settings *settings = trainer->settings;
     Loop loop = {trainer, trainer->step, trainer->step,
                  .last = settings->stop_after ? smaller(settings->stop_after, settings->steps) : settings->steps};
-    stop_watch_signals();
+    stop_defer_signals();
     TRY(journal_open(trainer->journal, trainer->run, trainer->step));
     narrate_start(trainer);
     Status status = run_steps(&loop);

@@ -1,31 +1,46 @@
+/* Signals go to a thread of their own and never to a handler. Some of oneDNN's kernels point the stack into their
+ * workspace, so a handler's frame, pushed on a thread that is computing, would overwrite the heap. */
 #include "train/stop.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 
-static atomic_int noted; /* any thread may take the signal */
-static _Atomic double noted_at;
+static sigset_t watched;
+static atomic_int noted;
+static atomic_bool deferring;
 
 /* Launchers and `timeout` may deliver one Ctrl-C twice, so only a later one is a person insisting. */
-static void note(int number) {
-    if (!noted) {
-        noted_at = clock_seconds();
-        noted = number;
+static void *wait_for_signals(void *unused) {
+    double noted_at = 0;
+    for (int number; !sigwait(&watched, &number);) {
+        if (!noted) noted_at = clock_seconds(), noted = number;
+        if (!deferring || (number == SIGINT && clock_seconds() - noted_at > 1)) _exit(128 + number);
     }
-    if (number == SIGINT && clock_seconds() - noted_at > 1) _exit(128 + SIGINT);
+    return unused;
 }
 
-void stop_watch_signals(void) {
-    struct sigaction action = {.sa_handler = note, .sa_flags = SA_RESTART}, hangup;
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+Status stop_watch_signals(void) {
+    struct sigaction hangup;
     sigaction(SIGHUP, NULL, &hangup);
-    if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL); /* nohup means go on */
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGINT);
+    sigaddset(&watched, SIGTERM);
+    if (hangup.sa_handler != SIG_IGN) sigaddset(&watched, SIGHUP); /* nohup means go on */
+    pthread_sigmask(SIG_BLOCK, &watched, NULL);
     signal(SIGPIPE, SIG_IGN);
+    pthread_t thread;
+    errno = pthread_create(&thread, NULL, wait_for_signals, NULL);
+    if (errno) return fail_errno("cannot start a thread");
+    pthread_detach(thread);
+    return OK;
 }
+
+void stop_defer_signals(void) { deferring = true; }
 
 int stop_signal(void) { return noted; }
 

@@ -2,9 +2,11 @@
 #pragma once
 #include "base/status.h"
 
-/* From now on SIGINT, SIGTERM and SIGHUP are only noted, and a closed pipe is a failed write. A second SIGINT,
- * a second or more after the first, ends the process at once. */
-void stop_watch_signals(void);
+/* Takes over SIGINT, SIGTERM and SIGHUP, and makes a closed pipe a failed write. Call it before any thread starts. */
+Status stop_watch_signals(void);
+/* Until now those signals ended the process, and from now on they are only noted. A second SIGINT, a second or more
+ * after the first, still ends it at once. */
+void stop_defer_signals(void);
 /* The first signal noted, or 0. */
 int stop_signal(void);
 /* Fails once a signal has been noted, which cuts an evaluation short. */
