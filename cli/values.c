@@ -1,6 +1,6 @@
 /* Options' values, from the command line and to and from a checkpoint. Both ways in pass the same checks. */
 #include <ctype.h>
-#include <unistd.h>
+#include <libgen.h>
 
 #include "base/files.h"
 #include "base/memory.h"
@@ -70,15 +70,23 @@ Status option_set(const Option *option, Options *options, const char *text) {
     }
 }
 
-/* A resume may start in another folder. A single path that names nothing here is a hub id, and stays. */
-static json_t *string_to_json(const Option *option, const char *text) {
-    Path path = path_format("%s", text);
-    AUTO_FREE char *folder = getcwd(NULL, 0);
-    bool local = option->type == PATHS || (option->type == PATH && path_exists(text));
-    if (!local) return text_json(text, strlen(text));
-    if (!realpath(text, path.text))
-        path = text[0] == '/' || !folder ? path_format("%s", text) : path_join(folder, text);
+/* A resume may start in another folder. The last name stays as given: it may be a glob, a link that moves on, as
+ * RUN/latest does, or a link that gives a cached file its extension. */
+static json_t *path_to_json(const char *text) {
+    Path parent = path_format("%s", text), last = parent, folder;
+    const char *name = basename(last.text);
+    if (!realpath(dirname(parent.text), folder.text)) {
+        name = text;
+        if (text[0] == '/' || !realpath(".", folder.text)) return text_json(text, strlen(text));
+    }
+    Path path = path_join(strcmp(folder.text, "/") ? folder.text : "", name);
     return text_json(path.text, strlen(path.text));
+}
+
+/* Stdin and a glob from ~ stay as they are. So does a single path that names nothing here, which is a hub id. */
+static json_t *string_to_json(const Option *option, const char *text) {
+    bool local = option->type == PATHS ? strcmp(text, "-") != 0 && text[0] != '~' : option->type == PATH && path_exists(text);
+    return local ? path_to_json(text) : text_json(text, strlen(text));
 }
 
 /* NULL for a value that is not set. */
@@ -125,7 +133,9 @@ static Status set_from_json(const Option *option, Options *options, const json_t
 
 static Status check_unchanged(const Option *option, Options *options, const json_t *saved) {
     json_auto_t *given = value_to_json(option, option_value(option, options));
-    if (json_equal(given, saved)) return OK;
+    /* What --init names is no longer needed, and may be gone. */
+    json_auto_t *as_path = option->type == PATH ? path_to_json(*(char **)option_value(option, options)) : NULL;
+    if (json_equal(given, saved) || json_equal(as_path, saved)) return OK;
     size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(12);
     AUTO_FREE char *was = json_dumps(saved, flags);
     AUTO_FREE char *now = json_dumps(given, flags);

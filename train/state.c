@@ -64,7 +64,8 @@ static Status save_from(Trainer *trainer, float *copies) {
     TRY(save_scales(trainer, state));
     Snapshot snapshot = {trainer->step, &model->config,           &model->params, trainer->tokenizer,
                          vectors[0],    {vectors[1], vectors[2]}, state};
-    return run_save(trainer->run, &snapshot, trainer->settings->keep);
+    /* A run may have to stop on weights that have just given a NaN. Those push no other checkpoint out. */
+    return run_save(trainer->run, &snapshot, trainer->skipped_in_a_row ? 0 : trainer->settings->keep);
 }
 
 Status trainer_save(Trainer *trainer) {
@@ -77,14 +78,16 @@ Status trainer_save(Trainer *trainer) {
     return status;
 }
 
+int64_t trainer_saved_tokens(const Checkpoint *checkpoint) {
+    return json_integer_value(json_object_get(json_object_get(checkpoint->trainer, "data"), "tokens"));
+}
+
 Status trainer_check_data(const Trainer *trainer, const Checkpoint *checkpoint) {
     json_auto_t *now = describe_data(trainer);
-    const json_t *saved = json_object_get(checkpoint->trainer, "data");
-    if (json_equal(now, saved)) return OK;
+    if (json_equal(now, json_object_get(checkpoint->trainer, "data"))) return OK;
     return fail("the training data has changed: --data %s does not hold the tokens that the run started with (%s then, "
-                "%s now). "
-                "Put them back, or start a new run from these weights with --init",
-                dataset_name(trainer->data), text_count(json_integer_value(json_object_get(saved, "tokens"))).text,
+                "%s now). Put them back, or start a new run from these weights with --init",
+                dataset_name(trainer->data), text_count(trainer_saved_tokens(checkpoint)).text,
                 text_count(dataset_tokens(trainer->data)).text);
 }
 

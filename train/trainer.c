@@ -27,13 +27,17 @@ static Status choose_config(Settings *settings, const Source *source, int vocab,
     return choose_seq(settings, config);
 }
 
-static Status open_data(Trainer *trainer, int vocab) {
+static Status open_data(Trainer *trainer, const Checkpoint *checkpoint, int vocab) {
     Settings *settings = trainer->settings;
     TRY(dataset_open(settings->data, SPLIT_TRAIN, settings->field, trainer->tokenizer, vocab, &trainer->data));
-    if (settings->val)
-        TRY(dataset_open(settings->val, SPLIT_VAL, settings->field, trainer->tokenizer, vocab, &trainer->val_data));
-    else
+    /* What a run held out stays out, even if a resume brings other validation data. */
+    if (!settings->val || (checkpoint->step && trainer_saved_tokens(checkpoint) < dataset_tokens(trainer->data)))
         TRY(dataset_split_validation(trainer->data, settings->seq, &trainer->val_data));
+    if (settings->val) {
+        dataset_close(&trainer->val_data);
+        TRY(dataset_open(settings->val, SPLIT_VAL, settings->field, trainer->tokenizer, vocab, &trainer->val_data));
+    }
+
     TRY(loader_open(trainer->data, settings->seq, settings->no_shuffle ? ROWS_IN_ORDER : ROWS_SHUFFLED, settings->seed,
                     &trainer->loader));
     if (trainer->val_data) TRY(loader_open(trainer->val_data, settings->seq, ROWS_WITH_TAILS, 0, &trainer->val_loader));
@@ -70,7 +74,7 @@ Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint) {
     TRY(choose_config(settings, source, tokenizer_size(trainer->tokenizer), &config));
     TRY(fit_tokens_per_step(settings));
     TRY(model_open(&trainer->model, &config, &settings->machine));
-    TRY(open_data(trainer, config.vocab));
+    TRY(open_data(trainer, checkpoint, config.vocab));
     if (checkpoint->step) TRY(trainer_check_data(trainer, checkpoint));
     TRY(settings_complete(settings, &config));
     TRY(compile(trainer));

@@ -37,6 +37,8 @@ void trainer_close(Trainer *trainer);
 Status trainer_run(Trainer *trainer);
 
 Status trainer_save(Trainer *trainer);
+/* How many tokens the checkpoint's run trains on; 0 where there is no checkpoint. */
+int64_t trainer_saved_tokens(const Checkpoint *checkpoint);
 /* Refuses data other than the checkpoint's. */
 Status trainer_check_data(const Trainer *trainer, const Checkpoint *checkpoint);
 /* All but the weights. */
