@@ -108,6 +108,8 @@ static Status sweep_lengths(const Options *options, Settings settings, int vocab
 }
 
 static Status sweep(const Options *options, int vocab) {
+    if (options->run.seq && options->run.seq < SHORTEST_SWEPT_ROW)
+        return fail_usage("--sweep needs a --seq of at least %d", SHORTEST_SWEPT_ROW);
     AUTO(chart_panel_close)
     ChartPanel panel = {"A round of padded samples", {"row length T", .log = true}, .y = {"ms", .log = true}};
     AUTO_STRINGS char **names = NULL;

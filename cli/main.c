@@ -1,6 +1,8 @@
 #include <argp.h>
+#include <fcntl.h>
 #include <omp.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/progress.h"
@@ -89,6 +91,7 @@ static Status dispatch(int count, char **words) {
         void (*print)(FILE *to);
     } pages[] = {{"--help", manual_overview},
                  {"-h", manual_overview},
+{"help", manual_overview},
                  {"--version", manual_version},
                  {"--man-page", manual_man_page},
                  {"--bash-completion", manual_completion}};
@@ -97,11 +100,20 @@ static Status dispatch(int count, char **words) {
     return fail_usage("'%s' is not a command; ingot --help lists them", words[1]);
 }
 
+/* A closed stdout would otherwise hand its number, and all that is printed, to the next file opened. */
+static void hold_standard_streams(void) {
+    int descriptor = 0;
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDONLY);
+    if (descriptor >= 0) close(descriptor);
+}
+
 int main(int count, char **words) {
+    hold_standard_streams();
     signal(SIGXFSZ, SIG_IGN); /* a file past its limit is then a write error with a message */
     Status status = dispatch(count, words);
     progress_clear();
     if (status == OK && fflush(stdout)) status = fail_errno("cannot write to stdout");
+    if (status == OK && ferror(stdout)) status = fail("cannot write to stdout");
     if (status == OK) return stop_signal() ? 128 + stop_signal() : 0;
     AUTO_FREE char *message = text_printable(status_message(), strlen(status_message()));
     fprintf(stderr, "ingot: %s\n", message);

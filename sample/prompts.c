@@ -27,8 +27,8 @@ Status prompts_open(Prompts *prompts, const SampleSettings *settings, const Toke
         arrput(prompts->tokens, encode(tokenizer, *text));
         longest = larger(longest, arrlen(arrlast(prompts->tokens)));
         if (longest >= seq)
-            return fail_usage("prompt %td has %s tokens, which leaves no room in a context of %d",
-                              arrlen(prompts->tokens), text_count(longest).text, seq);
+            return fail_usage("prompt %td has %s token%s, which leaves no room in a context of %d",
+                              arrlen(prompts->tokens), text_count(longest).text, longest == 1 ? "" : "s", seq);
     }
     if (longest + settings->max_new_tokens > seq)
         notice("samples stop at the context of %d tokens, which leaves the longest prompt %d new ones", seq,

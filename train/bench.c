@@ -5,7 +5,7 @@
 #include "base/progress.h"
 #include "train/fit.h"
 
-enum { PROMPT_TOKENS = 8, WARM_UP_STEPS = 2, DEFAULT_STEPS = 5 };
+enum { PROMPT_TOKENS = 8, WARM_UP_STEPS = 2, DEFAULT_STEPS = 5, MOST_ROUNDS = 20 };
 
 static int32_t random_token(const Bench *bench, int64_t index) {
     return (int32_t)(random_bits(random_bits(bench->settings.seed, RANDOM_BENCH), index) % bench->model.config.vocab);
@@ -86,7 +86,9 @@ Status bench_sampling(Bench *bench, Padding *padding) {
     const double long_round = 10; /* seconds; warming up is lost in it */
     progress_show(-1, "timing samples");
     TRY(sampler_run(bench->sampler, bench->settings.seed, NULL, NULL, padding));
-    for (double start = clock_seconds(); padding->seconds < long_round && clock_seconds() - start < 1;) {
+    double start = clock_seconds();
+    for (int i = 0; i < MOST_ROUNDS && padding->seconds < long_round && clock_seconds() - start < 1; i++) {
+
         Padding round;
         TRY(sampler_run(bench->sampler, bench->settings.seed, NULL, NULL, &round));
         if (round.seconds < padding->seconds) *padding = round;

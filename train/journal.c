@@ -83,6 +83,7 @@ void journal_say(Journal *journal, const char *format, ...) {
     free(text);
     progress_clear();
     write_line(stdout, "", line);
+    clearerr(stdout); /* a run outlives its console, and the log has the line */
     write_line(journal->log, "", line);
 }
 

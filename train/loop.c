@@ -12,6 +12,7 @@ enum { MOST_SKIPS_IN_A_ROW = 3 };
 typedef struct {
     Trainer *trainer;
     int64_t queued, saved, last; /* steps */
+    int64_t steps_timed;
     bool save_owed;
     double timed_from, usual_seconds;
 } Loop;
@@ -59,8 +60,9 @@ static Status finish_step(Loop *loop) {
     double now = clock_seconds(), peak = trainer->model.device->peak_flops;
     report.seconds = now - loop->timed_from;
     loop->timed_from = now;
-    report.usual_seconds = loop->usual_seconds =
-        loop->usual_seconds ? 0.9 * loop->usual_seconds + 0.1 * report.seconds : report.seconds;
+    /* A process's first step also warms up, and can take a hundred times as long, so the second replaces it. */
+    double weight = ++loop->steps_timed <= 2 ? 1 : 0.1;
+    report.usual_seconds = loop->usual_seconds += weight * (report.seconds - loop->usual_seconds);
     report.tokens_per_second = (double)settings->tokens_per_step / report.seconds;
     Flops flops = model_flops(&trainer->model.config);
     double token_flops = 3 * (flops.position + flops.head + flops.pair * settings->seq / 2);
