@@ -2,9 +2,12 @@
 # make run        trains a small model in about a minute; run again, it resumes
 # make test       runs every test; those that need a GPU are reported as skipped without one
 # make gpu-check  the GPU tests, an exact resume and the benchmark beside PyTorch
+# make bench      training and decoding on the CPU, beside PyTorch
 # make lint, make fuzz, make install PREFIX=..., make dist, make clean; docs/install.md has the rest
 
 BUILD ?= build
+PYTHON ?= python3
+TOKENIZER ?= gpt2
 PREFIX ?= /usr/local
 CFLAGS ?= -O3 -g
 FUZZ_SECONDS ?= 600
@@ -35,7 +38,9 @@ $(BUILD)/$(1):
 	$$(Q)mkdir -p $$(@D) && printf '%s\n' $$(call quoted,$$($(2))) >$$@
 endef
 
-.PHONY: all run test test-programs gpu-check lint fuzz install dist clean packages
+GPU_JOBS := gpu-check gpu-targets gpu-sampling gpu-sizes
+
+.PHONY: all run test test-programs $(GPU_JOBS) bench lint fuzz install dist clean packages
 .DELETE_ON_ERROR:
 ifneq ($(filter clean,$(MAKECMDGOALS)),)
 .NOTPARALLEL:
@@ -74,8 +79,13 @@ test-programs: all $(TESTS)
 test: test-programs
 	$(Q)tests/run $(BUILD) $(TESTS) $(CUDA_TESTS)
 
-gpu-check: test-programs
-	$(Q)tests/gpu-check $(BUILD)
+COMPARE = $(PYTHON) tests/bench/compare.py --build $(BUILD) --tokenizer $(TOKENIZER)
+
+$(GPU_JOBS): test-programs
+	$(Q)$(COMPARE) $@
+
+bench: all
+	$(Q)$(COMPARE) cpu
 
 lint: packages
 	$(Q)tools/install-packages lint

@@ -5,8 +5,7 @@
 #include "model/cuda/kernels.h"
 
 #define DEVICE static __device__ __forceinline__
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++) /* NOLINT(bugprone-macro-parentheses)   \
-                                                                                */
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 enum { WARP = 32, PACK = 8 };
 
@@ -67,7 +66,7 @@ struct Scalars {
 #define FOR_FORMAT(kernel, dtype, cols)                                                                                \
     ((dtype) == F32  ? kernel<Scalars<float>>                                                                          \
      : (cols) % PACK ? kernel<Scalars<__nv_bfloat16>>                                                                  \
-                     : kernel<Bf16Vectors>)/* NOLINT(bugprone-macro-parentheses) */
+                     : kernel<Bf16Vectors>)
 
 template <typename T>
 DEVICE T *line_of(const View &view, int64_t row) {

@@ -18,7 +18,7 @@ constexpr bool NARROWS<Bf16Narrowed> = true;
 
 #define FOR_OUTPUT(kernel, op, in)                                                                                     \
     ((op)->scale.data ? kernel<Bf16Narrowed>                                                                           \
-                      : FOR_FORMAT(kernel, (in).dtype, (in).cols)) /* NOLINT(bugprone-macro-parentheses) */
+                      : FOR_FORMAT(kernel, (in).dtype, (in).cols))
 
 struct Narrower {
     float multiplier, largest;

@@ -88,7 +88,7 @@ cudaError_t cuda_add_loss(const Op *op, cudaStream_t stream) {
 
 #define OWN_IDS(id, count)                                                                                             \
     _Pragma("unroll 8") for (int id = threadIdx.x; id < (count);                                                       \
-                             id += blockDim.x) /* NOLINT(bugprone-macro-parentheses) */
+                             id += blockDim.x)
 
 /* The weight of the scores whose keys reach `least`: their number, or their probability before normalising. */
 DEVICE float weight_from(const float *scores, int vocab, bool by_probability, uint32_t least) {

@@ -65,7 +65,9 @@ class Comparison:
     def prepare(self, threads: int) -> Path:
         out = Path(tempfile.mkdtemp(dir=self.scratch))
         command = [self.ingot, "prepare", self.scratch / "input.jsonl", "--out", out, "--tokenizer", self.folder]
-        subprocess.run([*map(str, command), "--val-fraction=0", f"--threads={threads}"], check=True, capture_output=True)
+        subprocess.run(
+            [*map(str, command), "--val-fraction=0", f"--threads={threads}"], check=True, capture_output=True
+        )
         return out
 
     def check(self, name: str, documents: list[str]) -> None:

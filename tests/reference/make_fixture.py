@@ -23,8 +23,18 @@ PROMPT_LENGTHS, NEW_TOKENS = (1, 9, 4, 30, 2), 12
 
 
 def random_model() -> GPT2LMHeadModel:
-    config = GPT2Config(vocab_size=VOCAB, n_positions=CONTEXT, n_embd=24, n_layer=2, n_head=3, resid_pdrop=0.0,
-                        embd_pdrop=0.0, attn_pdrop=0.0, bos_token_id=VOCAB - 1, eos_token_id=VOCAB - 1)
+    config = GPT2Config(
+        vocab_size=VOCAB,
+        n_positions=CONTEXT,
+        n_embd=24,
+        n_layer=2,
+        n_head=3,
+        resid_pdrop=0.0,
+        embd_pdrop=0.0,
+        attn_pdrop=0.0,
+        bos_token_id=VOCAB - 1,
+        eos_token_id=VOCAB - 1,
+    )
     model = GPT2LMHeadModel(config).eval()
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
@@ -45,8 +55,10 @@ def train(model: GPT2LMHeadModel, batches: torch.Tensor, use_muon: bool) -> dict
     named = dict(model.named_parameters())
     hidden = {name: p for name, p in named.items() if use_muon and ".h." in name and p.dim() == 2}
     rest = [p for name, p in named.items() if name not in hidden]
-    groups = [{"params": [p for p in rest if p.dim() == 2], "weight_decay": DECAY},
-              {"params": [p for p in rest if p.dim() == 1], "weight_decay": 0.0}]
+    groups = [
+        {"params": [p for p in rest if p.dim() == 2], "weight_decay": DECAY},
+        {"params": [p for p in rest if p.dim() == 1], "weight_decay": 0.0},
+    ]
     optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, RATE, (0.9, 0.95), 1e-8)]
     parts = {name: p.data.chunk(3 if "c_attn" in name else 1, dim=1) for name, p in hidden.items()}
     if use_muon:
@@ -69,9 +81,15 @@ def train(model: GPT2LMHeadModel, batches: torch.Tensor, use_muon: bool) -> dict
 
 def greedy(model: GPT2LMHeadModel, prompt: torch.Tensor, penalty: float) -> list[int]:
     model.generation_config.eos_token_id = None
-    rows = model.generate(prompt[None], attention_mask=torch.ones_like(prompt[None]), do_sample=False,
-                          max_new_tokens=NEW_TOKENS, repetition_penalty=penalty, pad_token_id=0)
-    return [int(token) for token in rows[0, len(prompt):]]
+    rows = model.generate(
+        prompt[None],
+        attention_mask=torch.ones_like(prompt[None]),
+        do_sample=False,
+        max_new_tokens=NEW_TOKENS,
+        repetition_penalty=penalty,
+        pad_token_id=0,
+    )
+    return [int(token) for token in rows[0, len(prompt) :]]
 
 
 def main(folder: Path) -> None:
@@ -81,9 +99,14 @@ def main(folder: Path) -> None:
     batches = torch.randint(VOCAB, (STEPS, ROWS, CONTEXT + 1))
     prompts = [torch.randint(VOCAB, (length,)) for length in PROMPT_LENGTHS]
     expected: dict[str, object] = {
-        "rate": RATE, "decay": DECAY, "batches": batches.tolist(), "prompts": [p.tolist() for p in prompts],
+        "rate": RATE,
+        "decay": DECAY,
+        "batches": batches.tolist(),
+        "prompts": [p.tolist() for p in prompts],
         "token_losses": token_losses(model, batches[0]).tolist(),
-        "greedy": [greedy(model, p, 1.0) for p in prompts], "penalised": [greedy(model, p, 1.5) for p in prompts]}
+        "greedy": [greedy(model, p, 1.0) for p in prompts],
+        "penalised": [greedy(model, p, 1.5) for p in prompts],
+    }
     for name in ("adamw", "muon"):
         trained = copy.deepcopy(model)
         expected[name] = train(trained, batches, name == "muon")
