@@ -148,6 +148,14 @@ static void a_kill_between_saves_or_within_one_loses_nothing(void **state) {
     }
 }
 
+static void a_round_of_samples_cut_short_is_recorded_once(void **state) {
+    (void)state;
+    assert_shell(0, TRAIN "--out run --sample-every 4 --stop-after 4 && truncate -s -500 run/metrics.jsonl");
+    assert_shell(0, RESUME "run");
+    assert_string_equal(runs_column(runs_records("run", "sample"), "step"), "[4,4,4,4,8,8,8,8]");
+    assert_string_equal(runs_column(runs_records("run", "padding"), "step"), "[4,8]");
+}
+
 static void a_second_process_is_turned_away(void **state) {
     (void)state;
     assert_fails(1, "run is in use",
@@ -198,6 +206,7 @@ int main(void) {
         runs_test(a_signal_saves_the_step_and_sets_the_status),
         runs_test(signals_in_the_middle_of_a_product_disturb_nothing),
         runs_test(a_kill_between_saves_or_within_one_loses_nothing),
+        runs_test(a_round_of_samples_cut_short_is_recorded_once),
         runs_test(a_second_process_is_turned_away),
         runs_test(a_damaged_checkpoint_is_named_and_the_one_before_used),
         runs_test(a_failed_write_is_named_and_prunes_nothing),

@@ -40,6 +40,7 @@ static Status drop_records_after(Journal *journal, int64_t step) {
         json_auto_t *record = json_loadb(start, end - start, JSON_ALLOW_NUL, NULL);
         json_int_t its_step;
         if (json_unpack(record, "{ss sI}", "event", &event, "step", &its_step) || its_step > step) continue;
+        if (!keep && !strcmp(event, "sample")) continue; /* a round that lacks its padding record is drawn again */
         keep = larger(keep, end + 1 - bytes);
         if (its_step < step) break;
         json_object_set_new(journal->resumed, event, json_true());

@@ -118,7 +118,7 @@ static Status evaluate_and_sample(Loop *loop, const json_t *done) {
     return samples_at(trainer, trainer->step) && !json_object_get(done, "padding") ? sample(loop) : OK;
 }
 
-/* A signal cuts this short, and the resume makes up for it. */
+/* A signal cuts this short, and a resume makes up for it unless the run is finished. */
 static Status look_at_model(Loop *loop, const json_t *done) {
     Status status = stop_signal() ? OK : evaluate_and_sample(loop, done);
     return stop_signal() ? OK : status;
