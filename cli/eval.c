@@ -46,7 +46,8 @@ Status command_eval(Options *options) {
         TRY(loader_open(data, settings->seq, ROWS_WITH_TAILS, 0, &loader));
     }
     AUTO(hellaswag_unload) Hellaswag *hellaswag = NULL;
-    if (settings->hellaswag) TRY(hellaswag_load(settings->hellaswag, loaded.tokenizer, model, settings->seq, &hellaswag));
+    if (settings->hellaswag)
+        TRY(hellaswag_load(settings->hellaswag, loaded.tokenizer, model, settings->seq, &hellaswag));
     AUTO(plan_cache_close) PlanCache plans = {.model = model};
     Request request;
     TRY(plan_rows(&plans, settings, loader, hellaswag, &request));

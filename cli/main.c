@@ -64,7 +64,7 @@ static void parse_options(CommandId id, int count, char **words, Options *option
         arrput(table, ((struct argp_option){option->name, FIRST_KEY + (int)(option - OPTIONS), placeholder, 0,
                                             option->help, group}));
     }
-    arrput(table, (struct argp_option){0});
+    if (table) arrput(table, (struct argp_option){0}); /* argp leaks an empty one */
 
     const Command *command = &COMMANDS[id];
     AUTO_FREE char *program = memory_format("ingot %s", command->name);
@@ -89,12 +89,9 @@ static Status dispatch(int count, char **words) {
     static const struct {
         const char *flag;
         void (*print)(FILE *to);
-    } pages[] = {{"--help", manual_overview},
-                 {"-h", manual_overview},
-{"help", manual_overview},
-                 {"--version", manual_version},
-                 {"--man-page", manual_man_page},
-                 {"--bash-completion", manual_completion}};
+    } pages[] = {{"--help", manual_overview},     {"-h", manual_overview},
+                 {"help", manual_overview},       {"--version", manual_version},
+                 {"--man-page", manual_man_page}, {"--bash-completion", manual_completion}};
     for (int i = 0; i < COUNT_OF(pages); i++)
         if (!strcmp(words[1], pages[i].flag)) return pages[i].print(stdout), OK;
     return fail_usage("'%s' is not a command; ingot --help lists them", words[1]);

@@ -85,7 +85,8 @@ static json_t *path_to_json(const char *text) {
 
 /* Stdin and a glob from ~ stay as they are. So does a single path that names nothing here, which is a hub id. */
 static json_t *string_to_json(const Option *option, const char *text) {
-    bool local = option->type == PATHS ? strcmp(text, "-") != 0 && text[0] != '~' : option->type == PATH && path_exists(text);
+    bool local =
+        option->type == PATHS ? strcmp(text, "-") != 0 && text[0] != '~' : option->type == PATH && path_exists(text);
     return local ? path_to_json(text) : text_json(text, strlen(text));
 }
 

@@ -23,9 +23,9 @@ void narrate_start(const Trainer *trainer) {
     const Model *model = &trainer->model;
     const Config *config = &model->config;
     Journal *journal = trainer->journal;
-    journal_say(journal, "model      GPT-2, %s parameters: %d layers, %d heads, width %d, vocabulary %s",
-                text_count(model->params.learned).text, config->layers, config->heads, config->width,
-                text_count(config->vocab).text);
+    journal_say(journal, "model      GPT-2, %s parameters: %d layer%s, %d head%s, width %d, vocabulary %s",
+                text_count(model->params.learned).text, config->layers, config->layers == 1 ? "" : "s", config->heads,
+                config->heads == 1 ? "" : "s", config->width, text_count(config->vocab).text);
     narrate_data(trainer);
     journal_say(journal, "steps      %s of %s tokens, as %s x (%d, %d); %s, peak rate %g",
                 text_count(settings->steps).text, text_count(settings->tokens_per_step).text,
