@@ -102,7 +102,7 @@ def step(model: Model, forward: Forward, optimizer: torch.optim.Optimizer, batch
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
     optimizer.zero_grad()
-    return loss.item()
+    return float(loss.item())
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
