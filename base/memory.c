@@ -71,3 +71,9 @@ size_t memory_available(void) {
     }
     return available;
 }
+
+size_t memory_resident(void) {
+    size_t kibibytes = 0;
+    scan_kernel_file("/proc/self/status", "VmRSS: %zu", &kibibytes);
+    return kibibytes * 1024;
+}

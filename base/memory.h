@@ -38,3 +38,5 @@ void memory_unmap(void *memory, size_t bytes);
 
 /* Bytes that this process could still use without swapping, within its control group's limit. */
 size_t memory_available(void);
+/* Bytes of this process that are in memory now. */
+size_t memory_resident(void);

@@ -28,7 +28,7 @@ static Status plan_rows(PlanCache *plans, const Settings *settings, const Loader
             TRY(plan_cache_reserve(plans, request));
         }
         if (hellaswag) TRY(hellaswag_plan(hellaswag, rows));
-        if (settings->batch || rows == 1 || model_bytes(model) <= model->budget) return OK;
+        if (settings->batch || rows == 1 || offload_least_bytes(model) <= model->budget) return OK;
     }
 }
 

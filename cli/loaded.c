@@ -12,6 +12,7 @@ Status loaded_open(Loaded *loaded, Options *options) {
 }
 
 Status loaded_read_weights(Loaded *loaded) {
+    TRY(offload_place(&loaded->model));
     TRY(model_allocate(&loaded->model));
     return load_weights(&loaded->model, loaded->source);
 }

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/text.h"
@@ -104,7 +105,16 @@ static void hold_standard_streams(void) {
     if (descriptor >= 0) close(descriptor);
 }
 
+/* An idle OpenMP thread spins for milliseconds by default, which makes a step several times slower as soon as another
+ * program wants a core. libgomp takes the limit only from the environment that it was loaded with. */
+static void limit_spinning(char **words) {
+    Path program;
+    if (getenv("GOMP_SPINCOUNT") || getenv("OMP_WAIT_POLICY") || !realpath("/proc/self/exe", program.text)) return;
+    if (!setenv("GOMP_SPINCOUNT", "3000", 1)) execv(program.text, words);
+}
+
 int main(int count, char **words) {
+    limit_spinning(words);
     hold_standard_streams();
     signal(SIGXFSZ, SIG_IGN); /* a file past its limit is then a write error with a message */
     Status status = dispatch(count, words);

@@ -114,6 +114,8 @@ const Option OPTIONS[] = {
     {"threads", "N", INTEGER, AT(run.machine.threads), T | S | E | P | K | B, PASSING, "CPU threads (every core)", 1, 1024, NULL},
     {"max-memory", "SIZE", SIZE, AT(run.machine.max_memory), T | S | E | B, PASSING,
      "The most device memory to plan for, as 300M or 8G (what is free)", 1, EXACT, NULL},
+    {"max-host-memory", "SIZE", SIZE, AT(run.machine.max_host_memory), S | E, PASSING,
+     "Host memory for blocks that don't fit a GPU; more stay on disk (half of what is free)", 1, EXACT, NULL},
 };
 /* clang-format on */
 

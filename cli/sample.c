@@ -51,7 +51,7 @@ static Status plan_rows(Sampler *sampler, Model *model, int batch) {
     for (int rows = batch ? batch : DEFAULT_BATCH;; rows /= 2) {
         model_forget_plans(model);
         TRY(sampler_plan(sampler, rows, NULL));
-        if (batch || rows == 1 || model_bytes(model) <= model->budget) return OK;
+        if (batch || rows == 1 || offload_least_bytes(model) <= model->budget) return OK;
     }
 }
 

@@ -43,7 +43,20 @@ static Status train_in(const char *run, Options *options) {
     return trainer_run(&trainer);
 }
 
+/* Slurm sets its step's count only under srun, so a batch script that starts one process passes. */
+static Status check_alone(void) {
+    const char *const counts[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (int i = 0; i < COUNT_OF(counts); i++) {
+        const char *ranks = getenv(counts[i]);
+        if (ranks && strtol(ranks, NULL, 10) > 1)
+            return fail_usage("started as one of %s ranks (%s), but ingot trains in one process on one device", ranks,
+                              counts[i]);
+    }
+    return OK;
+}
+
 Status command_train(Options *options) {
+    TRY(check_alone());
     const char *run = options->resume ? options->resume : options->out;
     if (!options->resume && !(options->out && options->run.data))
         return fail_usage("train needs --data DATA and --out RUN, or --resume RUN");

@@ -45,13 +45,18 @@ static void walk_close_at(FTS **walk) {
     if (*walk) fts_close(*walk);
 }
 
-/* Every file under the folder that is not hidden, sorted. Links are followed, but not in circles. */
+/* A run may lie inside the folder that it trains on, and its metrics are JSONL too. */
+static bool is_run_folder(const char *path) {
+    return path_exists(path_join(path, "train.log").text) && path_exists(path_join(path, "metrics.jsonl").text);
+}
+
+/* Every file under the folder that is not hidden or a run's, sorted. Links are followed, but not in circles. */
 static Status list_files(const char *folder, char ***paths) {
     AUTO(walk_close_at) FTS *walk = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
     if (!walk) return fail_errno("cannot list %s", folder);
     for (FTSENT *entry; (entry = fts_read(walk));) {
         int info = entry->fts_info;
-        if (entry->fts_level > 0 && entry->fts_name[0] == '.')
+        if (entry->fts_level > 0 && (entry->fts_name[0] == '.' || (info == FTS_D && is_run_folder(entry->fts_path))))
             fts_set(walk, entry, FTS_SKIP);
         else if (info == FTS_DNR || info == FTS_ERR || info == FTS_NS)
             return fail("cannot read %s: %s", entry->fts_path, strerror(entry->fts_errno));

@@ -28,6 +28,10 @@ typedef struct {
     Status (*bind)(Device *device, const Op *ops, int count, void **executable);
     Status (*launch)(Device *device, void *executable);
     void (*unbind)(Device *device, void *executable);
+
+    /* Host memory that a fetch can copy from; NULL where the device's memory is the host's. */
+    Status (*pin)(size_t bytes, void **memory);
+    void (*unpin)(void *memory);
 } Backend;
 
 struct Device {

@@ -34,6 +34,10 @@ EVERYWHERE uint16_t bf16_from_float(float value) {
     return (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
+EVERYWHERE void bf16_from_floats(const float *values, int64_t count, uint16_t *rounded) {
+    for (int64_t i = 0; i < count; i++) rounded[i] = bf16_from_float(values[i]);
+}
+
 #ifdef __CUDACC__
 FORMULA float exponential(float x) { return __expf(x); }
 FORMULA float reciprocal(float x) { return __fdividef(1, x); }

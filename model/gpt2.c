@@ -109,6 +109,7 @@ static void loss_head(const Gpt2 *gpt, View hidden, View d_hidden, float scale) 
     Plan *plan = gpt->plan;
     View table = weight(gpt, PARAM_TOKENS);
     int64_t chunk = plan->dtype == F32 ? HEAD_CHUNK_FP32 : HEAD_CHUNK_BF16;
+    if (!d_hidden.buffer) chunk /= 4; /* with no gradient to pass over, short chunks cost little */
     for (int64_t first = 0; first < hidden.rows; first += chunk) {
         int64_t count = smaller(chunk, hidden.rows - first);
         View part = view_rows(hidden, first, count), scores = logits(gpt, part, plan->dtype);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "model/offload.h"
 
 Status model_open(Model *model, const Config *config, const Machine *machine) {
     *model = (Model){.config = *config, .precision = machine->precision};
@@ -17,6 +18,7 @@ Status model_open(Model *model, const Config *config, const Machine *machine) {
         return fail("--precision fp8 needs sm_89 or newer, and this is %s", device->name);
     model->budget = device->backend->available(device);
     if (machine->max_memory) model->budget = smaller(model->budget, machine->max_memory);
+    model->host_budget = machine->max_host_memory ? machine->max_host_memory : memory_available() / 2;
     return OK;
 }
 
@@ -24,13 +26,12 @@ void model_close(Model *model) {
     for (int space = 0; space < SPACE_COUNT; space++)
         if (model->spaces[space])
             model->device->backend->release(model->device, model->spaces[space], model->bytes[space]);
+    if (model->offload) offload_close(model);
     device_close(&model->device);
     params_close(&model->params);
     arrfree(model->sorted);
     *model = (Model){0};
 }
-
-static DType compute_type(const Model *model) { return model->precision == PRECISION_FP32 ? F32 : BF16; }
 
 static Status narrow(const Config *config, Plan *plan) {
     if (plan->tokens.rows % FP8_MULTIPLE || config->width % FP8_MULTIPLE || config->inner % FP8_MULTIPLE)
@@ -40,7 +41,8 @@ static Status narrow(const Config *config, Plan *plan) {
 }
 
 Status model_plan(Model *model, const Request *request, Plan *plan) {
-    *plan = gpt2_describe(&model->config, &model->params, compute_type(model), request);
+    *plan = gpt2_describe(&model->config, &model->params, model_compute_type(model), request);
+    if (model->offload) offload_rewrite(model, plan);
     if (model->precision == PRECISION_FP8 && request->tokens_per_step) TRY(narrow(&model->config, plan));
     arena_lay_out(plan);
     /* Preparing can take a second of compiling, which a plan that is too large already doesn't deserve. */
@@ -127,7 +129,8 @@ Status model_write(Model *model, const Plan *plan, View view, const void *values
 }
 
 Status model_read(Model *model, const Plan *plan, View view, void *values) {
-    return model->device->backend->download(model->device, values, address(model, plan, view), view_bytes(view));
+    TRY(model->device->backend->download(model->device, values, address(model, plan, view), view_bytes(view)));
+    return model->offload ? offload_check(model) : OK;
 }
 
 /* A counting sort, so that the embedding's gradient is summed in a fixed order on a fixed grid. */

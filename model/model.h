@@ -8,17 +8,21 @@
 typedef struct {
     DeviceKind device;
     Precision precision;
-    int threads;       /* 0: every core */
-    size_t max_memory; /* 0: what the device has free */
+    int threads;            /* 0: every core */
+    size_t max_memory;      /* 0: what the device has free */
+    size_t max_host_memory; /* for a GPU's offloaded blocks; 0: half of what is free */
 } Machine;
+
+typedef struct Offload Offload;
 
 typedef struct {
     Config config;
     Params params;
     Device *device;
     Precision precision;
-    size_t budget;             /* the most that the spaces may take */
-    size_t bytes[SPACE_COUNT]; /* the most that any plan made before model_allocate needs */
+    size_t budget, host_budget; /* the most that the spaces may take, and offloaded blocks */
+    Offload *offload;           /* NULL while all weights are on the device */
+    size_t bytes[SPACE_COUNT];  /* the most that any plan made before model_allocate needs */
     void *spaces[SPACE_COUNT];
     int plans_compiled;
     int32_t *sorted; /* room to sort a batch's tokens */
@@ -26,6 +30,7 @@ typedef struct {
 
 Status model_open(Model *model, const Config *config, const Machine *machine);
 void model_close(Model *model);
+static inline DType model_compute_type(const Model *model) { return model->precision == PRECISION_FP32 ? F32 : BF16; }
 
 /* Describes and lays out a plan, allocating nothing on the device. Until model_allocate, this raises model->bytes. */
 Status model_plan(Model *model, const Request *request, Plan *plan);
@@ -52,7 +57,8 @@ Status model_collect(Model *model, int mailbox, UpdateState *outcome);
 /* Each token's loss. A negative target gives 0. */
 Status model_losses(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets, float *losses);
 
-/* Fills SPACE_WEIGHTS or a moment, asking `read` for each parameter's rows x cols values in turn. */
+/* Fills SPACE_WEIGHTS or a moment, asking `read` for each parameter's rows x cols values in turn.
+ * With blocks on disk, `read` and its context are used until the model is closed. */
 typedef Status (*ParamReader)(void *context, const Param *param, float *values);
 Status model_fill(Model *model, Space space, ParamReader read, void *context);
 Status model_initialise(Model *model, uint64_t seed);

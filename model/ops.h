@@ -24,6 +24,8 @@ typedef enum {
     OP_UPDATE,
     OP_TRANSPOSE,
     OP_SCALES,
+    OP_FETCH, /* starts filling `out` from the host, beside the ops that follow */
+    OP_AWAIT, /* waits for that */
     OP_KINDS
 } OpKind;
 
@@ -34,6 +36,12 @@ typedef enum { SCALES_FORGET, SCALES_KEEP, SCALES_RENEW } ScalesAction;
 typedef enum { STAGE_FORWARD, STAGE_PICK, STAGE_LOSS, STAGE_BACKWARD, STAGE_UPDATE, STAGE_COUNT } Stage;
 
 enum { OP_VIEWS = 13, FP8_MULTIPLE = 32 };
+
+/* A GPU copies from `host`, which is pinned, after `read` has filled it if there is a `read`. A CPU reads in place. */
+typedef struct Fetch {
+    void (*read)(const struct Fetch *fetch, void *to);
+    void *host;
+} Fetch;
 
 typedef struct {
     OpKind kind;
@@ -112,4 +120,5 @@ typedef struct {
     ScalesAction action; /* on the records in `out` */
     bool linear;         /* a product that fp8 training narrows */
     Choice choice;
+    const Fetch *fetch;
 } Op;

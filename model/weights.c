@@ -1,6 +1,6 @@
 /* Moves weights and optimizer state between the host and the device. */
 #include "base/memory.h"
-#include "model/model.h"
+#include "model/offload.h"
 
 Space model_master_space(const Model *model) { return model->bytes[SPACE_MASTER] ? SPACE_MASTER : SPACE_WEIGHTS; }
 
@@ -12,36 +12,37 @@ Status model_import(Model *model, Space space, const void *values) {
     return model->device->backend->upload(model->device, model->spaces[space], values, model->bytes[space]);
 }
 
-static Status upload_param(Model *model, Space space, const Param *param, const void *values, size_t element) {
-    char *to = (char *)model->spaces[space] + param->offset * element;
-    return model->device->backend->upload(model->device, to, values, param->rows * param->cols * element);
+static Status upload_values(Model *model, Space space, int64_t offset, const void *values, int64_t count,
+                            size_t element) {
+    return model->device->backend->upload(model->device, (char *)model->spaces[space] + offset * element, values,
+                                          count * element);
 }
 
-static Status fill_through(Model *model, Space space, ParamReader read, void *context, float *values,
-                           uint16_t *rounded) {
-    bool rounds = space == SPACE_WEIGHTS && model->precision != PRECISION_FP32;
+/* `staging` is room for a parameter in fp32 and then in bf16, or NULL on a CPU, which reads in place. */
+static Status fill_through(Model *model, Space space, ParamReader read, void *context, float *staging) {
+    bool rounds = space == SPACE_WEIGHTS && model_compute_type(model) == BF16;
     Space exact = rounds ? SPACE_MASTER : space;
     EACH (param, model->params.list) {
-        TRY(read(context, param, values));
-        if (model->spaces[exact]) TRY(upload_param(model, exact, param, values, sizeof *values));
+        int64_t offset = model->offload ? offload_resident_offset(model, param->offset) : param->offset,
+                count = param->rows * param->cols;
+        if (offset < 0) continue;
+        TRY(read(context, param, staging ? staging : (float *)model->spaces[space] + offset));
+        if (!staging) continue;
+        if (model->spaces[exact]) TRY(upload_values(model, exact, offset, staging, count, sizeof(float)));
         if (!rounds) continue;
-        for (int64_t i = 0; i < param->rows * param->cols; i++) rounded[i] = bf16_from_float(values[i]);
-        TRY(upload_param(model, space, param, rounded, sizeof *rounded));
+        bf16_from_floats(staging, count, (uint16_t *)(staging + count));
+        TRY(upload_values(model, space, offset, staging + count, count, sizeof(uint16_t)));
     }
-    return OK;
+    return model->offload ? offload_fill(model, read, context) : OK;
 }
 
 Status model_fill(Model *model, Space space, ParamReader read, void *context) {
-    if (model->device->kind == DEVICE_CPU) {
-        EACH (param, model->params.list) TRY(read(context, param, (float *)model->spaces[space] + param->offset));
-        return OK;
-    }
     int64_t most = 0;
     EACH (param, model->params.list) most = larger(most, param->rows * param->cols);
     size_t bytes = most * (sizeof(float) + sizeof(uint16_t));
-    void *staging;
-    TRY(memory_map(bytes, &staging));
-    Status status = fill_through(model, space, read, context, staging, (uint16_t *)((float *)staging + most));
+    void *staging = NULL;
+    if (model->device->kind != DEVICE_CPU) TRY(memory_map(bytes, &staging));
+    Status status = fill_through(model, space, read, context, staging);
     memory_unmap(staging, bytes);
     return status;
 }

@@ -119,7 +119,7 @@ Status sampler_bind(Sampler *sampler, const Plan *training) {
 
 static void fill_free_slots(Sampler *sampler) {
     EACH (slot, sampler->slots) {
-        if (slot->sample || sampler->waiting == arrlen(sampler->samples)) continue;
+        if (slot->sample || !sampler->samples || sampler->waiting == arrlen(sampler->samples)) continue;
         Sample *sample = &sampler->samples[sampler->waiting++];
         *slot = (Slot){sample, (int)arrlen(sampler->prompts[sample->prompt]), true};
         sampler->changed = true;

@@ -10,7 +10,8 @@ typedef struct {
 /* Opens nothing, and skips the test if the subject needs a GPU that is not there. */
 const Subject *subject_of(void **state);
 
-#define subject_test(test, subject) {#test " (" #subject ")", test, NULL, NULL, (void *)&(subject)}
+#define subject_test(test, subject)                                                                                    \
+    { #test "/" #subject, test, NULL, NULL, (void *)&(subject) }
 
 /* conformance_pytorch.c, against tests/fixtures */
 void losses_and_every_gradient_match_pytorch(void **state);
@@ -23,4 +24,5 @@ void padded_logits_are_never_drawn_or_counted(void **state);
 void draws_follow_the_distribution_however_it_is_shifted(void **state);
 void a_nan_gradient_leaves_weights_and_moments_alone(void **state);
 void recomputing_changes_no_bit(void **state);
+void offloading_changes_no_bit(void **state);
 void identical_rows_agree_at_64_by_1024(void **state);

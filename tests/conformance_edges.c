@@ -1,3 +1,5 @@
+#include "model/offload.h"
+#include "model/plan_cache.h"
 #include "tests/conformance.h"
 
 enum { GPT2_VOCAB = 50257, GPT2_PADDED = 50304 };
@@ -22,7 +24,8 @@ static int32_t *draw(Device *device, const float *logits, int vocab, int cols, i
         places[row] = 2 * row, streams[row] = random_bits(7, row);
     }
     run_op(device, (Op){OP_PICK, .out = host_view(picked, I32, rows, 1),
-                        .pick = {host_view(copies, F32, rows, cols), host_view(tokens, I32, 2 * rows, 1), host_view(places, I32, rows, 1), host_view(streams, BYTES, rows, sizeof *streams)},
+                        .pick = {host_view(copies, F32, rows, cols), host_view(tokens, I32, 2 * rows, 1),
+                                 host_view(places, I32, rows, 1), host_view(streams, BYTES, rows, sizeof *streams)},
                         .seq = 2, .vocab = vocab, .choice = choice});
     return picked;
 }
@@ -33,13 +36,16 @@ void padded_logits_are_never_drawn_or_counted(void **state) {
     AUTO_FREE float *logits = memory_zeroed(GPT2_PADDED, sizeof *logits);
     for (int id = GPT2_VOCAB; id < GPT2_PADDED; id++) logits[id] = 100;
     for (int temperature = 0; temperature < 2; temperature++) {
-        AUTO_FREE int32_t *picked = draw(device, logits, GPT2_VOCAB, GPT2_PADDED, DRAWS, (Choice){(float)temperature, 50, 0.9F, 1});
+        AUTO_FREE int32_t *picked =
+            draw(device, logits, GPT2_VOCAB, GPT2_PADDED, DRAWS, (Choice){(float)temperature, 50, 0.9F, 1});
         for (int i = 0; i < DRAWS; i++) assert_in_range(picked[i], 0, GPT2_VOCAB - 1);
     }
     int32_t target = 5;
     float loss;
     View row = host_view(logits, F32, 1, GPT2_PADDED);
-    run_op(device, (Op){OP_CROSS_ENTROPY, .out = row, .cross_entropy = {row, host_view(&target, I32, 1, 1), host_view(&loss, F32, 1, 1)}, .vocab = GPT2_VOCAB, .alpha = 1});
+    run_op(device, (Op){OP_CROSS_ENTROPY, .out = row,
+                        .cross_entropy = {row, host_view(&target, I32, 1, 1), host_view(&loss, F32, 1, 1)},
+                        .vocab = GPT2_VOCAB, .alpha = 1});
     assert_below(fabs(loss - 10.824905), 2e-6, "the loss of uniform logits");
     for (int id = GPT2_VOCAB; id < GPT2_PADDED; id++) assert_true(logits[id] == 0);
 }
@@ -128,6 +134,50 @@ void recomputing_changes_no_bit(void **state) {
     assert_same_state(&keeping, &recomputing);
 }
 
+static Status read_until_broken(void *broken, const Param *param, float *values) {
+    if (*(bool *)broken) return status_set(NULL, "the disk is gone"), FAILED;
+    for (int64_t i = 0; i < param->rows * param->cols; i++) values[i] = random_unit(param->offset, i) - 0.5F;
+    return OK;
+}
+
+/* With room for so many of seven blocks on the device, besides the staging buffers, and in host memory; allocated. */
+static float *losses_with_room_for(const Subject *subject, int on_device, int in_host) {
+    const Config config = {67, 16, 7, 2, 32, 128, 1e-5F};
+    const Request request = {2, 16, .losses = true};
+    AUTO(model_close) Model model;
+    AUTO(plan_cache_close) PlanCache plans = {.model = &model};
+    assert_ok(model_open(&model, &config, &subject->machine));
+    assert_ok(plan_cache_reserve(&plans, &request));
+    size_t least = offload_least_bytes(&model), block = (model_bytes(&model) - least) / 5;
+    if (on_device < 5) model.budget = least + on_device * block, model.host_budget = in_host * block;
+    assert_ok(offload_place(&model));
+    assert_int_equal(model.offload != NULL, on_device < 5);
+    assert_ok(model_allocate(&model));
+    bool broken = false;
+    assert_ok(model_fill(&model, SPACE_WEIGHTS, read_until_broken, &broken));
+
+    const Plan *plan;
+    assert_ok(plan_cache_get(&plans, &request, &plan));
+    AUTO_FREE int32_t *tokens = random_tokens(33, config.vocab, 1);
+    float *losses = memory_zeroed(32, sizeof *losses), unused[32];
+    for (int pass = 0; pass < 2; pass++) assert_ok(model_losses(&model, plan, tokens, tokens + 1, losses));
+    broken = true;
+    if (model.offload && !in_host)
+        assert_refused(model_losses(&model, plan, tokens, tokens + 1, unused), "the disk is gone");
+    return losses;
+}
+
+void offloading_changes_no_bit(void **state) {
+    const Subject *subject = subject_of(state);
+    AUTO_FREE float *resident = losses_with_room_for(subject, 5, 0);
+    const int rooms[][2] = {{0, 0}, {0, 7}, {2, 2}, {4, 0}};
+    for (int i = 0; i < 2 * COUNT_OF(rooms); i++) {
+        i % 2 ? unsetenv("SHIM_LATE_BRANCHES") : setenv("SHIM_LATE_BRANCHES", "1", 1);
+        AUTO_FREE float *offloaded = losses_with_room_for(subject, rooms[i / 2][0], rooms[i / 2][1]);
+        assert_int_equal(memcmp(resident, offloaded, 32 * sizeof *resident), 0);
+    }
+}
+
 /* On a GPU the logits number more than 2^31, and rows 41 and 42 lie on either side of that. */
 void identical_rows_agree_at_64_by_1024(void **state) {
     enum { ROWS = 64, SEQ = 1024 };
@@ -135,12 +185,14 @@ void identical_rows_agree_at_64_by_1024(void **state) {
     bool on_gpu = subject->machine.device == DEVICE_CUDA;
     if (on_gpu && require_gpu()) skip(); /* the shim would take hours */
     AUTO(compiled_close) Compiled compiled;
-    Config config = on_gpu ? (Config){GPT2_VOCAB, SEQ, 2, 12, 768, 3072, 1e-5F} : (Config){257, SEQ, 1, 1, 16, 64, 1e-5F};
+    Config config =
+        on_gpu ? (Config){GPT2_VOCAB, SEQ, 2, 12, 768, 3072, 1e-5F} : (Config){257, SEQ, 1, 1, 16, 64, 1e-5F};
     compiled_open(&compiled, config, subject->machine, (Request){ROWS, SEQ, .losses = true});
     AUTO_FREE int32_t *tokens = random_tokens(ROWS * SEQ + 1, config.vocab, 1);
     AUTO_FREE float *losses = memory_zeroed(ROWS * SEQ, sizeof *losses);
     for (int i = SEQ; i <= ROWS * SEQ; i++) tokens[i] = tokens[i % SEQ];
     assert_ok(model_losses(&compiled.model, &compiled.plan, tokens, tokens + 1, losses));
     assert_below(fabs(losses[SEQ - 1] / log(config.vocab) - 1), 0.3, "an untrained loss");
-    for (int row = 1; row < ROWS; row++) assert_below(relative_error(losses + row * SEQ, losses, SEQ), subject->tolerance / 100, "a row");
+    for (int row = 1; row < ROWS; row++)
+        assert_below(relative_error(losses + row * SEQ, losses, SEQ), subject->tolerance / 100, "a row");
 }

@@ -234,10 +234,10 @@ static void fp8(void **state) {
     check_training((Config){131, 48, 2, 3, 96, 1120, 1e-5F}, 2, PRECISION_FP8, OPTIMIZER_ADAMW);
 }
 
-static void those_plans_had_every_kind_of_op(void **state) {
+static void those_plans_had_every_kind_of_kernel(void **state) {
     (void)state;
     require_gpu();
-    for (OpKind kind = 0; kind < OP_KINDS; kind++) assert_true(kinds_seen[kind]);
+    for (OpKind kind = 0; kind < OP_FETCH; kind++) assert_true(kinds_seen[kind]);
 }
 
 int main(void) {
@@ -249,7 +249,7 @@ int main(void) {
         cmocka_unit_test(more_columns_than_a_block_has),
         cmocka_unit_test(gpt2s_vocabulary),
         cmocka_unit_test(fp8),
-        cmocka_unit_test(those_plans_had_every_kind_of_op),
+        cmocka_unit_test(those_plans_had_every_kind_of_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -129,6 +129,7 @@ int main(void) {
         subject_test(a_nan_gradient_leaves_weights_and_moments_alone, bf16),
         subject_test(recomputing_changes_no_bit, bf16),
         subject_test(recomputing_changes_no_bit, fp8),
+        subject_test(offloading_changes_no_bit, bf16),
         subject_test(identical_rows_agree_at_64_by_1024, bf16),
         scratch_test(bf16_and_fp8_learn_as_the_cpu_does),
         scratch_test(a_resume_is_exact_and_looking_changes_nothing),

@@ -19,20 +19,23 @@ static void assert_finite_differences(Config config, int rows) {
     const double step = 0.03;
     int64_t count = (int64_t)rows * config.context;
     AUTO(compiled_close) Compiled compiled;
-    compiled_open(&compiled, config, cpu.machine, (Request){rows, config.context, .losses = true, .tokens_per_step = count});
+    compiled_open(&compiled, config, cpu.machine,
+                  (Request){rows, config.context, .losses = true, .tokens_per_step = count});
     AUTO_FREE int32_t *tokens = random_tokens(count + 1, config.vocab, 3);
     AUTO_FREE float *weights = compiled_export(&compiled, SPACE_WEIGHTS);
-    EACH(param, compiled.model.params.list)
-        for (int64_t i = param->offset; i < param->offset + param->rows * param->cols; i++) weights[i] += 0.6F * (random_unit(5, i) - 0.5F);
+    EACH (param, compiled.model.params.list)
+        for (int64_t i = param->offset; i < param->offset + param->rows * param->cols; i++)
+            weights[i] += 0.6F * (random_unit(5, i) - 0.5F);
     assert_ok(model_import(&compiled.model, SPACE_WEIGHTS, weights));
     assert_ok(model_learn(&compiled.model, &compiled.plan, tokens, tokens + 1));
     AUTO_FREE float *gradients = compiled_export(&compiled, SPACE_GRADIENTS);
-    EACH(param, compiled.model.params.list) {
+    EACH (param, compiled.model.params.list) {
         int64_t first = param->offset, end = first + param->rows * param->cols;
         double norm = 0, rise = 0;
         for (int64_t i = first; i < end; i++) norm = hypot(norm, gradients[i]);
         for (int sign = -1; sign <= 1; sign += 2) {
-            AUTO_FREE float *moved = memcpy(memory_zeroed(compiled.model.params.elements, sizeof *moved), weights, compiled.model.bytes[SPACE_WEIGHTS]);
+            AUTO_FREE float *moved = memcpy(memory_zeroed(compiled.model.params.elements, sizeof *moved), weights,
+                                            compiled.model.bytes[SPACE_WEIGHTS]);
             for (int64_t i = first; i < end; i++) moved[i] += (float)(sign * step * gradients[i] / norm);
             rise += sign * mean_loss(&compiled, moved, tokens);
         }
@@ -73,15 +76,17 @@ static void the_exponential_is_within_two_ulp(void **state) {
 }
 
 static void assert_no_overlap(const Plan *plan) {
-    EACH(a, plan->temporaries) {
+    EACH (a, plan->temporaries) {
         assert_true(a->first_op < 0 || a->offset + a->bytes <= plan->bytes[SPACE_ARENA]);
         for (const Temporary *b = plan->temporaries; a->first_op >= 0 && b < a; b++)
-            assert_true(b->last_op < a->first_op || a->last_op < b->first_op || a->offset + a->bytes <= b->offset || b->offset + b->bytes <= a->offset);
+            assert_true(b->last_op < a->first_op || a->last_op < b->first_op || a->offset + a->bytes <= b->offset ||
+                        b->offset + b->bytes <= a->offset);
     }
     for (int i = 0; i < arrlen(plan->ops); i++)
         for (const View *view = plan->ops[i].views; view < plan->ops[i].views + OP_VIEWS; view++) {
             if (view->buffer == NO_BUFFER) continue;
-            const Temporary *temporary = view->buffer < SPACE_COUNT ? NULL : &plan->temporaries[view->buffer - SPACE_COUNT];
+            const Temporary *temporary =
+                view->buffer < SPACE_COUNT ? NULL : &plan->temporaries[view->buffer - SPACE_COUNT];
             size_t end = view->offset + view_span(*view, plan->ops[i].batch) * dtype_bytes(view->dtype);
             assert_true(end <= (temporary ? temporary->bytes : plan->bytes[view->buffer]));
             assert_true(!temporary || (temporary->first_op <= i && i <= temporary->last_op));
@@ -94,7 +99,13 @@ static void live_buffers_never_overlap_in_random_plans(void **state) {
         AUTO_FREE int32_t *dice = random_tokens(11, 60, seed);
         int heads = 1 + dice[0] % 4, width = heads * (1 + dice[1]), rows = 1 + dice[2];
         Config config = {2 + dice[3], 1 + 5 * dice[4], 1 + dice[5] % 4, heads, width, 4 * width, 1e-5F};
-        Request request = {rows, config.context, .picks = dice[6] % rows, .losses = dice[7] % 2, .tokens_per_step = dice[8] % 4, .optimizer = dice[9] % 2, .recompute = dice[10] % 2};
+        Request request = {rows,
+                           config.context,
+                           .picks = dice[6] % rows,
+                           .losses = dice[7] % 2,
+                           .tokens_per_step = dice[8] % 4,
+                           .optimizer = dice[9] % 2,
+                           .recompute = dice[10] % 2};
         AUTO(params_close) Params params = params_open(&config);
         AUTO(plan_close) Plan plan = gpt2_describe(&config, &params, seed % 3 ? BF16 : F32, &request);
         if (seed % 3 == 1 && request.tokens_per_step) fp8_narrow(&plan);
@@ -110,8 +121,9 @@ static void fp8_casts_are_fused_into_their_producers(void **state) {
     AUTO(plan_close) Plan plan = gpt2_describe(&GPT2, &params, BF16, &(Request){64, 1024, .tokens_per_step = 65536});
     fp8_narrow(&plan);
     int lone_casts = 0;
-    EACH(op, plan.ops) {
-        lone_casts += op->kind == OP_MAP && op->transform == MAP_COPY && !op->map.column_sums.buffer && op->map.in.buffer != SPACE_WEIGHTS;
+    EACH (op, plan.ops) {
+        lone_casts += op->kind == OP_MAP && op->transform == MAP_COPY && !op->map.column_sums.buffer &&
+                      op->map.in.buffer != SPACE_WEIGHTS;
         if (op->kind != OP_PRODUCT) continue;
         assert_true(dtype_bytes(op->product.a.dtype) == 1 && op->product.a.col_stride == 1);
         assert_true(op->product.b.row_stride == 1 && (op->product.a.dtype == E4M3 || op->product.b.dtype == E4M3));
@@ -130,6 +142,7 @@ int main(void) {
         subject_test(draws_follow_the_distribution_however_it_is_shifted, cpu),
         subject_test(a_nan_gradient_leaves_weights_and_moments_alone, cpu),
         subject_test(recomputing_changes_no_bit, cpu),
+        subject_test(offloading_changes_no_bit, cpu),
         subject_test(identical_rows_agree_at_64_by_1024, cpu),
         cmocka_unit_test(gradients_match_finite_differences),
         cmocka_unit_test(initial_weights_are_gpt2s),

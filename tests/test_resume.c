@@ -193,8 +193,15 @@ static void only_the_runs_own_old_checkpoints_are_pruned(void **state) {
     assert_string_equal(shell_output(), "step-00000003_backup step-00000007 step-00000008 step-00000099\n");
 }
 
+static void a_run_inside_its_own_data_folder_resumes(void **state) {
+    (void)state;
+    assert_shell(0, TRAIN_ON(".") "--out run --stop-after 4 && " RESUME "run");
+    assert_int_equal(runs_saved_step("run"), 8);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        runs_test(a_run_inside_its_own_data_folder_resumes),
         runs_test(stopping_at_every_step_changes_nothing),
         runs_test(every_row_is_read_once_an_epoch_across_a_resume),
         runs_test(what_would_change_the_training_is_refused_by_name),

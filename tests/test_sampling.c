@@ -127,8 +127,23 @@ static void prompts_come_from_a_file_or_stdin(void **state) {
     assert_fails(1, "no prompts", SAMPLE "--from run --prompts -");
 }
 
+static void blocks_left_on_disk_give_the_same_samples(void **state) {
+    (void)state;
+    assert_shell(0, TRAIN QUIET "--out run --layers 8 --width 128 --steps 1");
+    const char *const samplers[] = {"cached", "fitted", "padded"};
+    for (int i = 0; i < COUNT_OF(samplers); i++) {
+        assert_shell(0,
+                     "both='--from run --batch 2 --samples 3 --prompt ab --sampler %s'; " SAMPLE
+                     "$both >resident && " SAMPLE "$both --max-memory 3M | cmp - resident",
+                     samplers[i]);
+        assert_contains(shell_errors(), "0 in memory, 8 on disk");
+    }
+    assert_fails(1, "even with every block streamed", SAMPLE "--from run --max-memory 1M");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        runs_test(blocks_left_on_disk_give_the_same_samples),
         runs_test(every_sampler_gives_the_same_tokens_in_any_number_of_slots),
         runs_test(a_sample_depends_on_its_seed_and_index_and_not_on_its_neighbours),
         runs_test(the_cost_of_padding_is_that_of_the_worked_example),

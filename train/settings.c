@@ -28,7 +28,7 @@ static void follow_recipe(Settings *settings, const Config *config) {
     bool fast = settings->recipe == RECIPE_FAST;
     if (settings->optimizer == UNSET) settings->optimizer = fast ? OPTIMIZER_MUON : OPTIMIZER_ADAMW;
     if (settings->schedule == UNSET) settings->schedule = fast ? SCHEDULE_WSD : SCHEDULE_COSINE;
-    if (settings->lr < 0) settings->lr = fast ? 3e-3 * sqrt(768.0 / config->width) : 6e-4;
+    if (settings->lr < 0) settings->lr = fast ? 3e-3 * 768 / (double)larger(config->width, 96) : 6e-4;
     if (settings->embedding_lr < 0) settings->embedding_lr = settings->lr;
     if (settings->min_lr < 0) settings->min_lr = fast ? 0 : settings->lr / 10;
     if (settings->warmup == UNSET) settings->warmup = within(settings->steps / 10, 0, 700);

@@ -2,6 +2,7 @@
 
 #include <dnnl.h>
 #include <omp.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "base/memory.h"
@@ -72,7 +73,7 @@ static Status collect(Device *device, int mailbox, void *to, size_t bytes) {
 
 static Status prepare(Device *device, const Op *op, size_t *scratch_bytes) {
     (void)device;
-    if (!KERNELS[op->kind].run) return fail("the CPU has no fp8");
+    if (op->kind == OP_TRANSPOSE || op->kind == OP_SCALES) return fail("the CPU has no fp8");
     *scratch_bytes = KERNELS[op->kind].scratch ? KERNELS[op->kind].scratch(op) : 0;
     return OK;
 }
@@ -84,9 +85,21 @@ static Status bind(Device *device, const Op *ops, int count, void **executable) 
     return OK;
 }
 
+static void *fetch(void *argument) {
+    const Op *op = argument;
+    op->fetch->read(op->fetch, op->out.data);
+    return NULL;
+}
+
 static Status launch(Device *device, void *executable) {
     const Executable *list = executable;
-    for (const Op *op = list->ops; op < list->ops + list->count; op++) KERNELS[op->kind].run(op, device->pieces);
+    pthread_t fetcher = 0;
+    for (const Op *op = list->ops; op < list->ops + list->count; op++) {
+        if (op->kind == OP_FETCH && (errno = pthread_create(&fetcher, NULL, fetch, (void *)op)))
+            return fail_errno("cannot start a thread");
+        if (op->kind == OP_AWAIT) pthread_join(fetcher, NULL);
+        if (KERNELS[op->kind].run) KERNELS[op->kind].run(op, device->pieces);
+    }
     return OK;
 }
 
@@ -96,8 +109,8 @@ static void unbind(Device *device, void *executable) {
 }
 
 Device *cpu_open(void) {
-    static const Backend backend = {close_cpu, available, allocate, release, copy,   copy,
-                                    post,      collect,   prepare,  bind,    launch, unbind};
+    static const Backend backend = {close_cpu, available, allocate, release, copy,   copy, post,
+                                    collect,   prepare,   bind,     launch,  unbind, NULL, NULL};
     int threads = omp_get_max_threads();
     Cpu *cpu = memory_zeroed(1, sizeof *cpu);
     cpu->device = (Device){&backend, DEVICE_CPU, .pieces = (int)larger(4, 2 * threads)};

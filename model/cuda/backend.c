@@ -18,6 +18,9 @@ static void close_cuda(Device *device) {
     products_close(&cuda->products);
     for (int i = 0; i < COUNT_OF(cuda->copied) && cuda->copied[i]; i++) cudaEventDestroy(cuda->copied[i]);
     if (cuda->pinned) cudaFreeHost(cuda->pinned);
+    if (cuda->branched) cudaEventDestroy(cuda->branched);
+    if (cuda->fetched) cudaEventDestroy(cuda->fetched);
+    if (cuda->side) cudaStreamDestroy(cuda->side);
     if (cuda->stream) cudaStreamDestroy(cuda->stream);
     free(cuda);
 }
@@ -81,6 +84,13 @@ static Status collect(Device *device, int mailbox, void *to, size_t bytes) {
     return OK;
 }
 
+static Status pin(size_t bytes, void **memory) {
+    cudaError_t error = cudaMallocHost(memory, bytes);
+    return error ? fail("cannot pin %s of host memory: %s", text_bytes(bytes).text, cudaGetErrorString(error)) : OK;
+}
+
+static void unpin(void *memory) { cudaFreeHost(memory); }
+
 /* Dense bf16, from NVIDIA's data sheets. The first match wins. */
 static double peak_flops(const char *name) {
     static const struct {
@@ -96,7 +106,10 @@ static double peak_flops(const char *name) {
 static Status start(Cuda *cuda, const struct cudaDeviceProp *properties) {
     TRY_CUDA(cudaSetDevice(0));
     TRY_CUDA(cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking));
-    TRY_CUDA(cudaMallocHost((void **)&cuda->pinned, SEGMENTS * SEGMENT_BYTES + MAILBOXES * MAILBOX_BYTES));
+    TRY_CUDA(cudaStreamCreateWithFlags(&cuda->side, cudaStreamNonBlocking));
+    TRY_CUDA(cudaEventCreateWithFlags(&cuda->branched, cudaEventDisableTiming));
+    TRY_CUDA(cudaEventCreateWithFlags(&cuda->fetched, cudaEventDisableTiming));
+    TRY(pin(SEGMENTS * SEGMENT_BYTES + MAILBOXES * MAILBOX_BYTES, (void **)&cuda->pinned));
     for (int i = 0; i < COUNT_OF(cuda->copied); i++)
         TRY_CUDA(cudaEventCreateWithFlags(&cuda->copied[i], cudaEventDisableTiming));
     TRY(products_open(&cuda->products, cuda->stream, properties->multiProcessorCount));
@@ -106,8 +119,8 @@ static Status start(Cuda *cuda, const struct cudaDeviceProp *properties) {
 }
 
 static Status open_cuda(Device **device, bool *present) {
-    static const Backend backend = {close_cuda, available, allocate,     release,   upload,      download,
-                                    post,       collect,   cuda_prepare, cuda_bind, cuda_launch, cuda_unbind};
+    static const Backend backend = {close_cuda, available,    allocate,  release,     upload,      download, post,
+                                    collect,    cuda_prepare, cuda_bind, cuda_launch, cuda_unbind, pin,      unpin};
     struct cudaDeviceProp properties;
     int count;
     TRY_CUDA(cudaGetDeviceCount(&count));

@@ -1,4 +1,4 @@
-/* The CUDA back end's state. All work goes to one stream. */
+/* The CUDA back end's state. All work goes to one stream, but for fetches, which branch off it inside a graph. */
 #pragma once
 #include "model/cuda/flash.h"
 #include "model/cuda/product.h"
@@ -14,7 +14,8 @@ typedef struct {
 
 typedef struct {
     Device device;
-    cudaStream_t stream;
+    cudaStream_t stream, side;
+    cudaEvent_t branched, fetched;
     char *pinned; /* the segments, then the mailboxes */
     cudaEvent_t copied[SEGMENTS + MAILBOXES];
     int next_segment;

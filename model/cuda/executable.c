@@ -55,7 +55,24 @@ Status cuda_prepare(Device *device, const Op *op, size_t *scratch_bytes) {
     return OK;
 }
 
+static void read_into_pinned(void *argument) {
+    const Fetch *fetch = argument;
+    fetch->read(fetch, fetch->host);
+}
+
+static Status queue_fetch(Cuda *cuda, const Op *op) {
+    TRY_CUDA(cudaEventRecord(cuda->branched, cuda->stream));
+    TRY_CUDA(cudaStreamWaitEvent(cuda->side, cuda->branched, 0));
+    if (op->fetch->read) TRY_CUDA(cudaLaunchHostFunc(cuda->side, read_into_pinned, (void *)op->fetch));
+    TRY_CUDA(cudaMemcpyAsync(op->out.data, op->fetch->host, view_bytes(op->out), cudaMemcpyHostToDevice, cuda->side));
+    TRY_CUDA(cudaEventRecord(cuda->fetched, cuda->side));
+    return OK;
+}
+
 static Status queue(Cuda *cuda, const Op *op) {
+    if (op->kind == OP_FETCH) return queue_fetch(cuda, op);
+    if (op->kind == OP_AWAIT)
+        return cuda_status(cudaStreamWaitEvent(cuda->stream, cuda->fetched, 0), "cudaStreamWaitEvent");
     if (op->kind == OP_PRODUCT) return products_run(&cuda->products, op);
     Graph *graph = flash_graph(cuda, op);
     return graph ? flash_run(graph, op) : cuda_status(KERNELS[op->kind].run(op, cuda->stream), "a kernel's launch");

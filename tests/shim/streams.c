@@ -25,9 +25,12 @@ struct CUstream_st {
     Queue tasks;
     cudaGraph_t capture;
     bool spoiled;
+    cudaStream_t origin; /* the capture that this stream has branched off */
+    Queue branch;        /* its work that is not in that graph yet */
 };
 struct CUevent_st {
-    cudaStream_t stream; /* of the last record */
+    cudaStream_t stream;      /* of the last record */
+    cudaStream_t captured_on; /* if the last record was inside a capture */
     int pending;
     bool timed;
     double milliseconds;
@@ -100,7 +103,13 @@ cudaError_t shim_enqueue(cudaStream_t stream, cudaError_t (*run)(const void *), 
     PASS(check_stream(stream));
     if (fault) return shim_remember(fault);
     CUDA_REQUIRE(!stream->spoiled, cudaErrorStreamCaptureInvalidated, "an earlier error spoiled the capture");
-    push(stream->capture ? &stream->capture->tasks : &stream->tasks, run, data, size);
+    /* A branch runs where it starts, or with SHIM_LATE_BRANCHES where it is joined: the two ends of what CUDA allows.
+     */
+    if (stream->origin && !getenv("SHIM_LATE_BRANCHES")) stream = stream->origin;
+    push(stream->origin    ? &stream->branch
+         : stream->capture ? &stream->capture->tasks
+                           : &stream->tasks,
+         run, data, size);
     return cudaSuccess;
 }
 
@@ -157,14 +166,44 @@ cudaError_t cudaEventCreate(cudaEvent_t *event) { return cudaEventCreateWithFlag
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     CUDA_REQUIRE(event, cudaErrorInvalidResourceHandle, "no event");
     CUDA_REQUIRE(!event->pending || event->stream == stream, cudaErrorNotSupported, "pending on another stream");
-    PASS(shim_outside_capture(__func__)); /* a captured record could be neither waited for nor timed */
+    PASS(check_stream(stream));
+    event->captured_on = stream->capture || stream->origin ? stream : NULL;
+    if (event->captured_on) return cudaSuccess;
     PASS(shim_enqueue(stream, stamp, &event, sizeof event));
     event->stream = stream, event->pending++;
     return cudaSuccess;
 }
 
+/* Only a capture's branching and joining are modelled. */
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+    PASS(check_stream(stream));
+    cudaStream_t other = event ? event->captured_on : NULL;
+    CUDA_REQUIRE(other && !flags && (other->capture ? !stream->origin : other->origin == stream), cudaErrorNotSupported,
+                 "neither a branch nor a join");
+    if (other->capture) return stream->origin = other, cudaSuccess;
+    push_all(&stream->capture->tasks, &other->branch);
+    drop_all(&other->branch);
+    other->origin = NULL;
+    return cudaSuccess;
+}
+
+typedef struct {
+    cudaHostFn_t function;
+    void *argument;
+} HostCall;
+
+static cudaError_t run_host_call(const void *data) {
+    const HostCall *call = data;
+    call->function(call->argument);
+    return cudaSuccess;
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *argument) {
+    return shim_enqueue(stream, run_host_call, &(HostCall){function, argument}, sizeof(HostCall));
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-    CUDA_REQUIRE(event, cudaErrorInvalidResourceHandle, "no event");
+    CUDA_REQUIRE(event && !event->captured_on, cudaErrorInvalidResourceHandle, "no event, or a captured one");
     PASS(shim_outside_capture(__func__));
     return event->pending ? advance(event->stream, event) : fault;
 }
@@ -196,6 +235,8 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMo
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
     PASS(check_stream(stream));
     CUDA_REQUIRE(stream->capture, cudaErrorIllegalState, "the stream is not capturing");
+    for (cudaStream_t other = streams; other; other = other->next)
+        CUDA_REQUIRE(other->origin != stream, cudaErrorStreamCaptureUnjoined, "a branch was not joined");
     if (stream->spoiled) cudaGraphDestroy(stream->capture);
     *graph = stream->spoiled ? NULL : stream->capture;
     stream->capture = NULL, stream->spoiled = false;
