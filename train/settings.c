@@ -31,7 +31,7 @@ static void follow_recipe(Settings *settings, const Config *config) {
     if (settings->lr < 0) settings->lr = fast ? 3e-3 * 768 / (double)larger(config->width, 96) : 6e-4;
     if (settings->embedding_lr < 0) settings->embedding_lr = settings->lr;
     if (settings->min_lr < 0) settings->min_lr = fast ? 0 : settings->lr / 10;
-    if (settings->warmup == UNSET) settings->warmup = within(settings->steps / 10, 0, 700);
+    if (settings->warmup == UNSET) settings->warmup = fast ? 0 : within(settings->steps / 10, 0, 700);
 }
 
 Status settings_complete(Settings *settings, const Config *config) {
@@ -56,7 +56,7 @@ static double rate_share(const Settings *settings, int64_t step) {
 double settings_rate(const Settings *settings, int64_t step) { return settings->lr * rate_share(settings, step); }
 
 UpdateSettings settings_for_step(const Settings *settings, int64_t step) {
-    UpdateSettings update = {.clip = (float)settings->clip, .muon_momentum = 0.95F};
+    UpdateSettings update = {.clip = (float)settings->clip, .muon_momentum = settings->recipe == RECIPE_FAST ? 0.9F : 0.95F};
     for (int role = 0; role < ROLE_COUNT; role++) {
         update.rates[role] =
             (float)((role == ROLE_EMBEDDING ? settings->embedding_lr : settings->lr) * rate_share(settings, step));
