@@ -5,6 +5,8 @@
 #include "base/files.h"
 #include "base/memory.h"
 
+#define INT8_CONFIG(activations) "{\"quant_method\": \"ingot\", \"format\": 1, \"activations\": " activations "}"
+
 /* Keys that change the maths, each with a JSON list of the values that we implement. An absent key is fine. */
 static const struct {
     const char *key, *allowed;
@@ -16,7 +18,7 @@ static const struct {
     {"add_cross_attention", "[false]"},
     {"tie_word_embeddings", "[true]"},
     {"pruned_heads", "[{}, null]"},
-    {"quantization_config", "[null]"},
+    {"quantization_config", "[null, " INT8_CONFIG("false") ", " INT8_CONFIG("true") "]"},
     {"auto_map", "[{}, null]"}, /* the model's own code */
 };
 
@@ -59,6 +61,8 @@ static Status read_keys(const json_t *json, Config *config) {
         {"n_embd", &config->width},        {"hidden_size", &config->width},
     };
     for (int i = 0; i < COUNT_OF(sizes); i++) TRY(read_size(json, sizes[i].key, sizes[i].size));
+    json_t *activations = json_object_get(json_object_get(json, "quantization_config"), "activations");
+    if (activations) config->quantization = json_is_true(activations) ? QUANTIZED_ACTIVATIONS : QUANTIZED_WEIGHTS;
     if (!config->inner) config->inner = 4 * config->width;
 
     json_t *epsilon = json_object_get(json, "layer_norm_epsilon");
@@ -86,27 +90,29 @@ static int digits_needed(float value) {
 }
 
 Status config_json_write(const char *folder, const Config *config, Token end_of_text) {
-    AUTO_FREE char *text =
-        memory_format("{\n"
-                      "  \"architectures\": [\"GPT2LMHeadModel\"],\n"
-                      "  \"model_type\": \"gpt2\",\n"
-                      "  \"vocab_size\": %d,\n"
-                      "  \"n_positions\": %d,\n"
-                      "  \"n_layer\": %d,\n"
-                      "  \"n_head\": %d,\n"
-                      "  \"n_embd\": %d,\n"
-                      "  \"n_inner\": %d,\n"
-                      "  \"layer_norm_epsilon\": %.*e,\n"
-                      "  \"activation_function\": \"gelu_new\",\n"
-                      "  \"tie_word_embeddings\": true,\n"
-                      "  \"embd_pdrop\": 0.0,\n"
-                      "  \"attn_pdrop\": 0.0,\n"
-                      "  \"resid_pdrop\": 0.0,\n"
-                      "  \"bos_token_id\": %d,\n"
-                      "  \"eos_token_id\": %d,\n"
-                      "  \"torch_dtype\": \"float32\"\n"
-                      "}\n",
-                      config->vocab, config->context, config->layers, config->heads, config->width, config->inner,
-                      digits_needed(config->norm_epsilon) - 1, config->norm_epsilon, end_of_text, end_of_text);
+    static const char *const quantization_lines[] = {"", "  \"quantization_config\": " INT8_CONFIG("false") ",\n",
+                                                     "  \"quantization_config\": " INT8_CONFIG("true") ",\n"};
+    AUTO_FREE char *text = memory_format("{\n"
+                                         "  \"architectures\": [\"GPT2LMHeadModel\"],\n"
+                                         "  \"model_type\": \"gpt2\",\n"
+                                         "  \"vocab_size\": %d,\n"
+                                         "  \"n_positions\": %d,\n"
+                                         "  \"n_layer\": %d,\n"
+                                         "  \"n_head\": %d,\n"
+                                         "  \"n_embd\": %d,\n"
+                                         "  \"n_inner\": %d,\n"
+                                         "  \"layer_norm_epsilon\": %.*e,\n"
+                                         "  \"activation_function\": \"gelu_new\",\n"
+                                         "  \"tie_word_embeddings\": true,\n"
+                                         "  \"embd_pdrop\": 0.0,\n"
+                                         "  \"attn_pdrop\": 0.0,\n"
+                                         "  \"resid_pdrop\": 0.0,\n"
+                                         "  \"bos_token_id\": %d,\n"
+                                         "  \"eos_token_id\": %d,\n"
+                                         "%s  \"torch_dtype\": \"float32\"\n"
+                                         "}\n",
+                                         config->vocab, config->context, config->layers, config->heads, config->width,
+                                         config->inner, digits_needed(config->norm_epsilon) - 1, config->norm_epsilon,
+                                         end_of_text, end_of_text, quantization_lines[config->quantization]);
     return file_write(path_join(folder, CONFIG_FILE).text, text, strlen(text));
 }

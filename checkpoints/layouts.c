@@ -11,6 +11,7 @@
 void layout_close(Layout *layout) {
     params_close(&layout->params);
     arrfree(layout->stored);
+    free(layout->parts);
     safetensors_close(&layout->tensors);
     stored_close(&layout->file);
 }
@@ -39,7 +40,7 @@ static const SafeTensor *find_param(const Layout *layout, const Param *param) {
 static Status check_spare_tensor(const Layout *layout, const SafeTensor *tensor) {
     const char *path = tensor->file->path.text, *name = tensor->key;
     if (!fnmatch("*.attn.bias", name, 0) || !fnmatch("*.attn.masked_bias", name, 0)) return OK;
-    if (strcmp(name, HEAD_NAME) != 0)
+    if (strcmp(name, HEAD_NAME) != 0 || layout->config.quantization)
         return fail("%s: %s is no part of the GPT-2 that " CONFIG_FILE " describes", path, name);
     const Param *embedding = &layout->params.list[PARAM_TOKENS];
     Stored head;
@@ -50,6 +51,13 @@ static Status check_spare_tensor(const Layout *layout, const SafeTensor *tensor)
                 : fail("%s: %s differs from %s, and ingot implements only a tied head", path, name, embedding->name);
 }
 
+static Status locate(Layout *layout, const char *folder, const Param *param, bool int8, bool *used, Stored *stored) {
+    const SafeTensor *tensor = find_param(layout, param);
+    if (!tensor) return fail("%s: the weights lack %s", folder, param->name);
+    used[tensor - layout->tensors.tensors] = true;
+    return (int8 ? safetensors_locate_int8 : safetensors_locate)(tensor, param, stored);
+}
+
 Status layout_open_hugging_face(const char *folder, Layout *layout) {
     TRY(config_json_read(folder, &layout->config));
     layout->params = params_open(&layout->config);
@@ -57,11 +65,15 @@ Status layout_open_hugging_face(const char *folder, Layout *layout) {
 
     const SafeTensor *tensors = layout->tensors.tensors;
     AUTO_FREE bool *used = memory_zeroed(shlen(tensors), sizeof *used);
+    if (layout->config.quantization) params_make_records(&layout->params, sizeof(float));
+    layout->parts = memory_zeroed(arrlen(layout->params.list), sizeof *layout->parts);
     EACH (param, layout->params.list) {
-        const SafeTensor *tensor = find_param(layout, param);
-        if (!tensor) return fail("%s: the weights lack %s", folder, param->name);
-        used[tensor - tensors] = true;
-        TRY(safetensors_locate(tensor, param, arraddnptr(layout->stored, 1)));
+        Stored *stored = arraddnptr(layout->stored, 1), *parts = layout->parts[param - layout->params.list];
+        if (!param->record_bytes) TRY(locate(layout, folder, param, false, used, stored));
+        for (Int8Part which = 0; param->record_bytes && which < INT8_PARTS; which++) {
+            Param part = int8_part(param, which);
+            TRY(locate(layout, folder, &part, which == INT8_VALUES, used, &parts[which]));
+        }
     }
     for (int i = 0; i < shlen(tensors); i++)
         if (!used[i]) TRY(check_spare_tensor(layout, &tensors[i]));

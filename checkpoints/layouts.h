@@ -7,9 +7,10 @@
 typedef struct {
     Config config;
     Params params;
-    Stored *stored;      /* growable array, in the order of params.list */
-    Safetensors tensors; /* the files of a Hugging Face folder */
-    StoredFile *file;    /* or llm.c's one file */
+    Stored *stored;              /* growable array, in the order of params.list */
+    Stored (*parts)[INT8_PARTS]; /* of a quantized model's records, in the same order */
+    Safetensors tensors;         /* the files of a Hugging Face folder */
+    StoredFile *file;            /* or llm.c's one file */
 } Layout;
 
 /* Each fills a zeroed Layout, which needs closing whatever the result. */

@@ -8,14 +8,14 @@
 
 enum { MAX_HEADER_BYTES = 100000000 };
 
-/* The first three are in StoredType's order. */
+/* The first four are in StoredType's order. */
 static const struct {
     const char *name;
     int bits;
-} dtypes[] = {{"F32", 32},    {"F16", 16}, {"BF16", 16},       {"BOOL", 8},        {"F4", 4},      {"F6_E2M3", 6},
-              {"F6_E3M2", 6}, {"U8", 8},   {"I8", 8},          {"F8_E5M2", 8},     {"F8_E4M3", 8}, {"F8_E8M0", 8},
-              {"I16", 16},    {"U16", 16}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"I32", 32},    {"U32", 32},
-              {"C64", 64},    {"F64", 64}, {"I64", 64},        {"U64", 64}};
+} dtypes[] = {{"F32", 32},    {"F16", 16},    {"BF16", 16},       {"I8", 8},          {"BOOL", 8},    {"F4", 4},
+              {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"U8", 8},          {"F8_E5M2", 8},     {"F8_E4M3", 8}, {"F8_E8M0", 8},
+              {"I16", 16},    {"U16", 16},    {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"I32", 32},    {"U32", 32},
+              {"C64", 64},    {"F64", 64},    {"I64", 64},        {"U64", 64}};
 
 static int dtype_index(const json_t *entry) {
     const char *name = json_string_value(json_object_get(entry, "dtype"));
@@ -138,12 +138,13 @@ static json_t *shape_of(const Param *param) {
     return param_is_vector(param) ? json_pack("[I]", cols) : json_pack("[II]", rows, cols);
 }
 
-Status safetensors_locate(const SafeTensor *tensor, const Param *param, Stored *stored) {
+static Status locate(const SafeTensor *tensor, const Param *param, bool int8, Stored *stored) {
     const char *path = tensor->file->path.text;
     int dtype = dtype_index(tensor->entry);
-    if (dtype < 0 || dtype > STORED_BF16)
-        return fail("%s: %s is %s; ingot reads F32, F16 and BF16", path, tensor->key,
-                    json_string_value(json_object_get(tensor->entry, "dtype")));
+    if (int8 ? dtype != STORED_I8 : dtype < 0 || dtype > STORED_BF16)
+        return fail("%s: %s is %s; ingot reads %s", path, tensor->key,
+                    json_string_value(json_object_get(tensor->entry, "dtype")),
+                    int8 ? "I8 in a quantized model" : "F32, F16 and BF16");
     json_t *shape = json_object_get(tensor->entry, "shape");
     json_auto_t *wanted = shape_of(param);
     if (!json_equal(shape, wanted)) {
@@ -152,6 +153,14 @@ Status safetensors_locate(const SafeTensor *tensor, const Param *param, Stored *
     }
     *stored = (Stored){.file = tensor->file, .offset = tensor->begin, .type = (StoredType)dtype};
     return OK;
+}
+
+Status safetensors_locate(const SafeTensor *tensor, const Param *param, Stored *stored) {
+    return locate(tensor, param, false, stored);
+}
+
+Status safetensors_locate_int8(const SafeTensor *tensor, const Param *param, Stored *stored) {
+    return locate(tensor, param, true, stored);
 }
 
 Status safetensors_list_shards(const char *index_path, char ***names) {
@@ -185,18 +194,17 @@ static Status write_bytes(Writer *writer, const void *bytes, size_t size) {
     return fwrite(bytes, 1, size, writer->file) == size ? OK : fail_errno("cannot write %s", writer->path);
 }
 
-static Status write_header(Writer *writer, const Params *params, const NamedVector *vectors, int count) {
+static Status write_header(Writer *writer, const OutgoingTensor *tensors) {
     json_auto_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     json_int_t at = 0;
-    for (int i = 0; i < count; i++)
-        EACH (param, params->list) {
-            AUTO_FREE char *name = memory_format("%s%s", vectors[i].prefix, param->name);
-            json_int_t end = at + param->rows * param->cols * sizeof(float);
-            json_t *entry =
-                json_pack("{s:s, s:o, s:[II]}", "dtype", "F32", "shape", shape_of(param), "data_offsets", at, end);
-            json_object_set_new(header, name, entry);
-            at = end;
-        }
+    EACH (tensor, tensors) {
+        AUTO_FREE char *name = memory_format("%s%s", tensor->prefix, tensor->param.name);
+        json_int_t end = at + tensor->param.rows * tensor->param.cols * stored_type_bytes(tensor->type);
+        json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", dtypes[tensor->type].name, "shape",
+                                  shape_of(&tensor->param), "data_offsets", at, end);
+        json_object_set_new(header, name, entry);
+        at = end;
+    }
     AUTO_FREE char *text = json_dumps(header, JSON_COMPACT);
     if (!text) return fail("cannot write %s: out of memory", writer->path);
     uint64_t length = round_up(strlen(text), 8);
@@ -205,28 +213,35 @@ static Status write_header(Writer *writer, const Params *params, const NamedVect
     return write_bytes(writer, padded, length);
 }
 
-static Status write_tensor(Writer *writer, const NamedVector *vector, const Param *param) {
-    int64_t total = param->rows * param->cols;
+static Status write_tensor(Writer *writer, const OutgoingTensor *tensor) {
+    int64_t total = tensor->param.rows * tensor->param.cols, width = stored_type_bytes(tensor->type);
     for (int64_t at = 0; at < total; at += STORED_CHUNK) {
-        const float *values = vector->values + param->offset + at;
+        const void *values = (const char *)tensor->values + at * width;
         int64_t count = smaller(STORED_CHUNK, total - at);
-        if (!stored_all_finite(values, count))
-            return fail("%s%s has values that are not finite", vector->prefix, param->name);
-        TRY(write_bytes(writer, values, count * sizeof *values));
+        if (tensor->type == STORED_F32 && !stored_all_finite(values, count))
+            return fail("%s%s has values that are not finite", tensor->prefix, tensor->param.name);
+        TRY(write_bytes(writer, values, count * width));
     }
     /* A hint: the disk works while the next tensors are hashed, and the final sync has little left. */
     if (total >= STORED_CHUNK) sync_file_range(fileno(writer->file), 0, 0, SYNC_FILE_RANGE_WRITE);
     return OK;
 }
 
-Status safetensors_write(const char *path, const Params *params, const NamedVector *vectors, int count,
-                         uint64_t *checksum) {
+Status safetensors_write_tensors(const char *path, const OutgoingTensor *tensors, uint64_t *checksum) {
     AUTO(writer_close) Writer writer = {.path = path, .hash = XXH3_createState()};
     if (XXH3_64bits_reset(writer.hash)) return fail("cannot write %s: out of memory", path);
     TRY(file_create(path, &writer.file));
-    TRY(write_header(&writer, params, vectors, count));
-    for (int i = 0; i < count; i++)
-        EACH (param, params->list) TRY(write_tensor(&writer, &vectors[i], param));
+    TRY(write_header(&writer, tensors));
+    EACH (tensor, tensors) TRY(write_tensor(&writer, tensor));
     *checksum = XXH3_64bits_digest(writer.hash);
     return file_finish(path, &writer.file);
+}
+
+Status safetensors_write(const char *path, const Params *params, const NamedVector *vectors, int count,
+                         uint64_t *checksum) {
+    AUTO_ARRAY OutgoingTensor *tensors = NULL;
+    for (const NamedVector *vector = vectors; vector < vectors + count; vector++)
+        EACH (param, params->list)
+            arrput(tensors, ((OutgoingTensor){vector->prefix, *param, STORED_F32, vector->values + param->offset}));
+    return safetensors_write_tensors(path, tensors, checksum);
 }

@@ -75,11 +75,22 @@ const char *source_tokenizer_folder(const Source *source) {
     return source->folder.text[0] && tokenizer_in_folder(source->folder.text) ? source->folder.text : NULL;
 }
 
+static Status read_record(const Stored *parts, const Param *param, void *record) {
+    for (Int8Part which = 0; which < INT8_PARTS; which++) {
+        Param part = int8_part(param, which);
+        int64_t end = part.offset + part.rows * part.cols * stored_type_bytes(stored_type_of_part(which));
+        TRY(stored_read(&parts[which], &part, int8_floats(param, record, which)));
+        memset((char *)record + end, 0, int8_part(param, which + 1).offset - end); /* padded rows */
+    }
+    return OK;
+}
+
 Status source_read(const Source *source, const Param *param, float *values) {
     const Layout *layout = &source->layout;
     EACH (own, layout->params.list)
         if (!strcmp(own->name, param->name) && own->rows == param->rows && own->cols == param->cols)
-            return stored_read(&layout->stored[own - layout->params.list], own, values);
+            return own->record_bytes ? read_record(layout->parts[own - layout->params.list], own, values)
+                                     : stored_read(&layout->stored[own - layout->params.list], own, values);
     return fail("the model has no %s of the shape asked for", param->name);
 }
 

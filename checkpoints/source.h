@@ -12,7 +12,8 @@ void source_close(Source **source);
 const Config *source_config(const Source *source);
 /* The folder that has the model's own tokenizer, or NULL. */
 const char *source_tokenizer_folder(const Source *source);
-/* Reads one parameter as rows x cols finite floats, and keeps none of the file resident. Thread-safe. */
+/* Reads one parameter as rows x cols finite floats, or as its int8 record, and keeps none of the file resident.
+ * Thread-safe. */
 Status source_read(const Source *source, const Param *param, float *values);
 
 /* Opens what --tokenizer names: bytes, gpt2, a folder (a run's too) or a hub id. */

@@ -101,6 +101,7 @@ static Status read_transposed(const Stored *stored, const Param *param, float *v
 Status stored_read(const Stored *stored, const Param *param, float *values) {
     if (stored->transposed) return read_transposed(stored, param, values);
     int64_t count = param->rows * param->cols;
+    if (stored->type == STORED_I8) return stored_read_bytes(stored->file, stored->offset, count, values);
     for (int64_t at = 0; at < count; at += STORED_CHUNK)
         TRY(read_chunk(stored, param, at, smaller(STORED_CHUNK, count - at), values + at));
     return OK;

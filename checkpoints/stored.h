@@ -1,7 +1,7 @@
 /* Floats as files hold them: in three widths, at any alignment, in either order. */
 #pragma once
 #include "base/files.h"
-#include "model/params.h"
+#include "model/int8.h"
 
 /* Floats that stay in the CPU's cache between being read, checked and hashed. */
 enum { STORED_CHUNK = 1 << 16 };
@@ -22,9 +22,10 @@ Status stored_scan(const StoredFile *file, void (*visit)(void *context, const vo
 /* Whether a name that came from a file or a server stays inside the folder it is joined to. */
 bool stored_is_plain_name(const char *name);
 
-typedef enum { STORED_F32, STORED_F16, STORED_BF16 } StoredType;
+typedef enum { STORED_F32, STORED_F16, STORED_BF16, STORED_I8 } StoredType;
 
-static inline int stored_type_bytes(StoredType type) { return type == STORED_F32 ? 4 : 2; }
+static inline int stored_type_bytes(StoredType type) { return type == STORED_F32 ? 4 : type == STORED_I8 ? 1 : 2; }
+static inline StoredType stored_type_of_part(Int8Part part) { return part == INT8_VALUES ? STORED_I8 : STORED_F32; }
 
 /* Where one parameter's values lie. */
 typedef struct {
@@ -34,7 +35,7 @@ typedef struct {
     bool transposed; /* the file has cols x rows */
 } Stored;
 
-/* Reads rows x cols floats, and refuses any that is not finite. */
+/* Reads rows x cols floats, and refuses any that is not finite. STORED_I8 is read as it is. */
 Status stored_read(const Stored *stored, const Param *param, float *values);
 /* Whether two untransposed places hold the same values. */
 Status stored_compare(const Stored *a, const Stored *b, const Param *param, bool *equal);

@@ -14,5 +14,6 @@ Status command_sample(Options *options);
 Status command_eval(Options *options);
 Status command_prepare(Options *options);
 Status command_tokenize(Options *options);
+Status command_quantize(Options *options);
 Status command_plot(Options *options);
 Status command_bench(Options *options);

@@ -20,6 +20,8 @@ const Command COMMANDS[COMMAND_COUNT] = {
     [PREPARE] = {"prepare", "INPUT... --out DIR", "Turn text or JSONL into token shards", command_prepare, 1,
                  INT32_MAX},
     [TOKENIZE] = {"tokenize", "< TEXT", "Turn stdin into token ids, or back", command_tokenize, 0, 0},
+    [QUANTIZE] = {"quantize", "--from MODEL --out DIR", "Write a model in int8, for sample and eval", command_quantize,
+                  0, 0},
     [PLOT] = {"plot", "RUN", "Draw RUN/report.png", command_plot, 1, 1},
     [BENCH] = {"bench", "", "Time training and each sampler on random tokens", command_bench, 0, 0},
 };

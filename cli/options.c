@@ -8,7 +8,8 @@
 #define HEADING(text)                                                                                                  \
     { .help = (text) }
 
-enum { T = 1 << TRAIN, S = 1 << SAMPLE, E = 1 << EVAL, P = 1 << PREPARE, K = 1 << TOKENIZE, B = 1 << BENCH };
+enum { T = 1 << TRAIN, S = 1 << SAMPLE, E = 1 << EVAL, P = 1 << PREPARE, K = 1 << TOKENIZE };
+enum { Q = 1 << QUANTIZE, B = 1 << BENCH };
 
 #define MANY 1e9
 #define EXACT 9e15 /* the integers that JSON readers keep */
@@ -18,15 +19,18 @@ const Option OPTIONS[] = {
     HEADING("Input and output"),
     {"data", "DATA", PATHS, AT(run.data), T | E, ADJUSTABLE,
      .help = "Text, JSONL, a token shard, a quoted glob or a folder of these; repeatable"},
-    {"out", "DIR", PATH, AT(out), T | P, PASSING, .help = "The folder to write"},
+    {"out", "DIR", PATH, AT(out), T | P | Q, PASSING, .help = "The folder to write"},
     {"resume", "RUN", PATH, AT(resume), T, PASSING,
      .help = "Continue RUN with its saved settings; with --data and no checkpoint yet, start it"},
-    {"from", "MODEL", PATH, AT(from), S | E, PASSING,
+    {"from", "MODEL", PATH, AT(from), S | E | Q, PASSING,
      .help = "A run, a checkpoint, a Hugging Face GPT-2 folder, llm.c's .bin or a hub id"},
-    {"field", "NAME", TEXT, AT(run.field), T | E | P, FIXED, .help = "The field of JSONL that holds the text (text)"},
+    {"field", "NAME", TEXT, AT(run.field), T | E | P | Q, FIXED, .help = "The field of JSONL that holds the text (text)"},
     {"val-fraction", "F", REAL, AT(val_fraction), P, PASSING, "The share of tokens kept for validation (0.01)", 0, 0.99, NULL},
     {"log-every", "N", INTEGER, AT(run.log_every), T, ADJUSTABLE,
      "Steps between lines on the console (1); metrics.jsonl has every step", 0, MANY, NULL},
+    {"calibrate", "DATA", PATHS, AT(run.data), Q, PASSING,
+     .help = "Quantize activations too, with scales from 16 batches of this; repeatable"},
+    {"momentum", "F", REAL, AT(momentum), Q, PASSING, "How much of a scale each later batch keeps (0.9)", 0, 1, NULL},
     {"decode", NULL, FLAG, AT(decode), K, PASSING, .help = "Turn ids back into bytes"},
     {"json", NULL, FLAG, AT(json), S | E | B, PASSING, .help = "Print JSON records, one a line"},
     {"profile", NULL, FLAG, AT(profile), B, PASSING, .help = "Time training alone, and each kind of op beside its floor"},
@@ -39,13 +43,13 @@ const Option OPTIONS[] = {
     {"heads", "N", INTEGER, AT(run.heads), T | B, FIXED, "Attention heads", 1, MAX_WIDTH, NULL},
     {"width", "N", INTEGER, AT(run.width), T | B, FIXED, "Channels; a multiple of the heads", 1, MAX_WIDTH, NULL},
     {"init", "MODEL", PATH, AT(run.init), T, FIXED, .help = "Start from this model's weights"},
-    {"tokenizer", "gpt2|bytes|DIR", PATH, AT(run.tokenizer), T | S | E | P | K | B, PASSING,
+    {"tokenizer", "gpt2|bytes|DIR", PATH, AT(run.tokenizer), T | S | E | P | K | B | Q, PASSING,
      .help = "The tokenizer (the model's or the data's own, else gpt2)"},
 
     HEADING("Shape"),
-    {"batch", "N", INTEGER, AT(run.batch), T | S | E | B, ADJUSTABLE,
+    {"batch", "N", INTEGER, AT(run.batch), T | S | E | B | Q, ADJUSTABLE,
      "Rows of one pass (64, or as many as fit in memory)", 1, 65536, NULL},
-    {"seq", "N", INTEGER, AT(run.seq), T | S | E | B, FIXED,
+    {"seq", "N", INTEGER, AT(run.seq), T | S | E | B | Q, FIXED,
      "Tokens in a row (1024, or the given model's context)", 1, MAX_CONTEXT, NULL},
     {"tokens-per-step", "N", LONG_INTEGER, AT(run.tokens_per_step), T | B, FIXED,
      "Tokens in one update (batch x seq); more accumulates", 1, MANY, NULL},
@@ -63,7 +67,7 @@ const Option OPTIONS[] = {
     {"schedule", NULL, WORD, AT(run.schedule), T, FIXED, "The rate after warm-up", WORDS("cosine", "wsd", "constant")},
     {"weight-decay", "F", REAL, AT(run.weight_decay), T, FIXED, "On matrices only (0.1)", 0, 1e3, NULL},
     {"clip", "NORM", REAL, AT(run.clip), T, FIXED, "The gradient's largest norm (1; 0 is none)", 0, 1e30, NULL},
-    {"no-shuffle", NULL, FLAG, AT(run.no_shuffle), T, FIXED, .help = "Read the data in order"},
+    {"no-shuffle", NULL, FLAG, AT(run.no_shuffle), T | Q, FIXED, .help = "Read the data in order"},
 
     HEADING("Evaluation"),
     {"val", "DATA", PATHS, AT(run.val), T, ADJUSTABLE,
@@ -106,12 +110,12 @@ const Option OPTIONS[] = {
      "Save and exit after this step, leaving the schedule as it is", 1, MANY, NULL},
 
     HEADING("Machine"),
-    {"seed", "N", LONG_INTEGER, AT(run.seed), T | S | B, FIXED, "For weights, data order and samples (1)", 0, EXACT, NULL},
+    {"seed", "N", LONG_INTEGER, AT(run.seed), T | S | B | Q, FIXED, "For weights, data order and samples (1)", 0, EXACT, NULL},
     {"device", NULL, WORD, AT(run.machine.device), T | S | E | B, ADJUSTABLE, "Where to compute (auto)",
      WORDS("auto", "cpu", "cuda")},
     {"precision", NULL, WORD, AT(run.machine.precision), T | S | E | B, ADJUSTABLE,
      "The compute type (fp32 on a CPU, bf16 on a GPU)", .words = PRECISION_NAMES},
-    {"threads", "N", INTEGER, AT(run.machine.threads), T | S | E | P | K | B, PASSING, "CPU threads (every core)", 1, 1024, NULL},
+    {"threads", "N", INTEGER, AT(run.machine.threads), T | S | E | P | K | B | Q, PASSING, "CPU threads (every core)", 1, 1024, NULL},
     {"max-memory", "SIZE", SIZE, AT(run.machine.max_memory), T | S | E | B, PASSING,
      "The most device memory to plan for, as 300M or 8G (what is free)", 1, EXACT, NULL},
     {"max-host-memory", "SIZE", SIZE, AT(run.machine.max_host_memory), S | E, PASSING,
@@ -126,6 +130,7 @@ Options options_default(CommandId command) {
     bool sampling = command == SAMPLE;
     return (Options){
         .val_fraction = 0.01,
+        .momentum = 0.9,
         .run =
             {
                 .preset = UNSET,

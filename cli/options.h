@@ -4,14 +4,14 @@
 
 #include "train/settings.h"
 
-typedef enum { TRAIN, SAMPLE, EVAL, PREPARE, TOKENIZE, PLOT, BENCH, COMMAND_COUNT } CommandId;
+typedef enum { TRAIN, SAMPLE, EVAL, PREPARE, TOKENIZE, QUANTIZE, PLOT, BENCH, COMMAND_COUNT } CommandId;
 
 enum { MAX_OPTIONS = 96 };
 
 typedef struct {
     Settings run; /* every command finds its share here: tokenizer, field, data, sampling, machine */
     char *out, *resume, *from, *prompts_file, *chart;
-    double val_fraction;
+    double val_fraction, momentum;
     bool decode, json, profile;
     char **arguments; /* growable array: what is not an option */
     bool given[MAX_OPTIONS];

@@ -64,6 +64,11 @@ FORMULA float gelu_slope(float x) {
     return gate + x * gate * (1 - gate) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x);
 }
 
+/* To the nearest, ties to even, within -127 to 127. */
+EVERYWHERE int8_t to_int8(float value) {
+    return (int8_t)(int32_t)nearbyintf(value > -127 ? (value < 127 ? value : 127) : -127);
+}
+
 /* ---- The optimizer ---- */
 
 #define ADAM_BETA_1 0.9F

@@ -1,5 +1,6 @@
 #include "model/model.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "model/offload.h"
@@ -16,6 +17,7 @@ Status model_open(Model *model, const Config *config, const Machine *machine) {
         return fail("the CPU computes in fp32; --precision bf16 and fp8 need a GPU");
     if (model->precision == PRECISION_FP8 && !device->has_fp8)
         return fail("--precision fp8 needs sm_89 or newer, and this is %s", device->name);
+    if (config->quantization) params_make_records(&model->params, dtype_bytes(model_compute_type(model)));
     model->budget = device->backend->available(device);
     if (machine->max_memory) model->budget = smaller(model->budget, machine->max_memory);
     model->host_budget = machine->max_host_memory ? machine->max_host_memory : memory_available() / 2;
@@ -41,7 +43,10 @@ static Status narrow(const Config *config, Plan *plan) {
 }
 
 Status model_plan(Model *model, const Request *request, Plan *plan) {
+    if (model->config.quantization && request->tokens_per_step)
+        return fail("a quantized model cannot be trained; start from its original");
     *plan = gpt2_describe(&model->config, &model->params, model_compute_type(model), request);
+    if (model->config.quantization) int8_narrow(plan, &model->config, &model->params);
     if (model->offload) offload_rewrite(model, plan);
     if (model->precision == PRECISION_FP8 && request->tokens_per_step) TRY(narrow(&model->config, plan));
     arena_lay_out(plan);
@@ -122,6 +127,20 @@ Status model_bind(Model *model, Plan *plan) {
 
 Status model_run(Model *model, const Plan *plan, Stage stage) {
     return model->device->backend->launch(model->device, plan->executables[stage]);
+}
+
+Status model_run_op(Model *model, const Op *op, double *seconds) {
+    Device *device = model->device;
+    void *executable = NULL;
+    char byte; /* reading it waits for the device */
+    Status status = device->backend->bind(device, op, 1, &executable);
+    if (status == OK) status = device->backend->download(device, &byte, model->spaces[SPACE_WEIGHTS], 1);
+    double start = clock_seconds();
+    if (status == OK) status = device->backend->launch(device, executable);
+    if (status == OK) status = device->backend->download(device, &byte, model->spaces[SPACE_WEIGHTS], 1);
+    if (seconds) *seconds = clock_seconds() - start;
+    if (executable) device->backend->unbind(device, executable);
+    return status;
 }
 
 Status model_write(Model *model, const Plan *plan, View view, const void *values) {

@@ -44,6 +44,8 @@ Status model_allocate(Model *model);
 /* Compiles each stage into an executable. A plan too large for the shared arena gets its own. */
 Status model_bind(Model *model, Plan *plan);
 Status model_run(Model *model, const Plan *plan, Stage stage);
+/* Runs one op of a bound plan alone and waits for it. `seconds` may be NULL. */
+Status model_run_op(Model *model, const Op *op, double *seconds);
 
 /* Copies a whole view of a bound plan. Reading waits for the work queued so far. */
 Status model_write(Model *model, const Plan *plan, View view, const void *values);
@@ -57,7 +59,7 @@ Status model_collect(Model *model, int mailbox, UpdateState *outcome);
 /* Each token's loss. A negative target gives 0. */
 Status model_losses(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets, float *losses);
 
-/* Fills SPACE_WEIGHTS or a moment, asking `read` for each parameter's rows x cols values in turn.
+/* Fills SPACE_WEIGHTS or a moment, asking `read` for each parameter's rows x cols values, or its record.
  * With blocks on disk, `read` and its context are used until the model is closed. */
 typedef Status (*ParamReader)(void *context, const Param *param, float *values);
 Status model_fill(Model *model, Space space, ParamReader read, void *context);

@@ -39,10 +39,11 @@ static void read_block(const Fetch *fetch, void *to) {
     Offload *offload = streamed->model->offload;
     const Param *first = block_params(streamed->model, streamed->layer);
     for (const Param *param = first; param < first + BLOCK_PARAMS && !offload->failure; param++) {
-        int64_t at = param->offset - first->offset;
-        if (offload->read(offload->context, param, offload->unrounded ? offload->unrounded : (float *)to + at) != OK)
+        void *place = (char *)to + (param->offset - first->offset) * dtype_bytes(model_compute_type(streamed->model));
+        bool rounds = offload->unrounded && !param->record_bytes;
+        if (offload->read(offload->context, param, rounds ? offload->unrounded : place) != OK)
             offload->failure = memory_format("%s", status_message());
-        if (offload->unrounded) bf16_from_floats(offload->unrounded, param->rows * param->cols, (uint16_t *)to + at);
+        if (rounds) bf16_from_floats(offload->unrounded, param->rows * param->cols, place);
     }
 }
 
@@ -112,7 +113,7 @@ int64_t offload_resident_offset(const Model *model, int64_t offset) {
 
 static View moved(const Model *model, View view) {
     bool staged;
-    int element = dtype_bytes(view.dtype);
+    int element = dtype_bytes(model_compute_type(model));
     if (view.buffer == SPACE_WEIGHTS) view.offset = offset_on_device(model, view.offset / element, &staged) * element;
     return view;
 }

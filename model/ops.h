@@ -24,8 +24,10 @@ typedef enum {
     OP_UPDATE,
     OP_TRANSPOSE,
     OP_SCALES,
-    OP_FETCH, /* starts filling `out` from the host, beside the ops that follow */
-    OP_AWAIT, /* waits for that */
+    OP_SMOOTH,
+    OP_PRODUCT_INT8, /* a product whose b is int8 and transposed */
+    OP_FETCH,        /* starts filling `out` from the host, beside the ops that follow */
+    OP_AWAIT,        /* waits for that */
     OP_KINDS
 } OpKind;
 
@@ -58,13 +60,15 @@ typedef struct {
             union {
                 struct { /* out (N, C) = token_table[token] + position_table[position] */
                     View tokens, places /* [N]; without, token i is at place i */, token_table, position_table;
+                    View token_scales, channel_scales, channel_offsets; /* [of an int8 table] */
                 } embed;
                 struct { /* out (N, C) = layer norm of in */
                     View in, gain, bias, stats /* [N, 2]: mean, 1 / deviation */;
                 } norm;
                 struct { /* out = alpha a b + beta [addend] + [bias], `batch` times, then GELU if asked */
                     View a, b, addend /* may be out */, bias, before_gelu /* [kept for backward] */;
-                    View a_scale, b_scale; /* [of fp8 operands] */
+                    View a_scale, b_scale; /* [of fp8 operands, or of an int8 a and each column of an int8 b] */
+                    View row_offsets;      /* [added to each row of an int8 product] */
                 } product;
                 struct { /* out (N, C) = causal attention within each run of seq rows */
                     View qkv /* (N, 3C) */, log_sums /* (N / seq x heads, seq) */;
@@ -110,6 +114,9 @@ typedef struct {
                 struct { /* out = in transposed, one byte an element */
                     View in;
                 } transpose;
+                struct { /* out = in x scales, in int8 if there is a [step]; [row_offsets] = in . [offsets] */
+                    View in /* with any strides */, scales, step, offsets, row_offsets;
+                } smooth;
             };
         };
     };

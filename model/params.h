@@ -1,6 +1,7 @@
 /* GPT-2's sizes and its parameter table, which drives initialisation, optimizers and checkpoints. */
 #pragma once
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/numbers.h"
@@ -8,10 +9,13 @@
 
 enum { MAX_VOCAB = 65536, MAX_CONTEXT = 65536, MAX_LAYERS = 512, MAX_WIDTH = 4096 };
 
+typedef enum { NOT_QUANTIZED, QUANTIZED_WEIGHTS, QUANTIZED_ACTIVATIONS /* and weights */ } Quantization;
+
 typedef struct {
     int vocab, context, layers, heads, width;
     int inner; /* the MLP's width, 4 x width in GPT-2 */
     float norm_epsilon;
+    Quantization quantization;
 } Config;
 
 /* Refuses sizes that make no model or pass the limits above. */
@@ -36,6 +40,7 @@ typedef struct {
     int64_t rows, cols;  /* as in Hugging Face files: matrices are (in, out); gains and biases have one row */
     int64_t padded_rows; /* rows in memory; those past `rows` stay zero */
     int64_t offset;      /* in elements */
+    size_t record_bytes; /* not 0: it is an int8 record (int8.h) of this size, in place of rows x cols elements */
 } Param;
 
 /* The table's order: the embeddings, each block's parameters, the final norm. */
@@ -58,6 +63,8 @@ typedef struct {
 } Params;
 
 Params params_open(const Config *config);
+/* Lays a quantized model's table out again, for elements of this size. */
+void params_make_records(Params *params, int element_bytes);
 void params_close(Params *params);
 
 static inline bool param_is_vector(const Param *param) { return param->role == ROLE_GAIN || param->role == ROLE_BIAS; }

@@ -1,6 +1,7 @@
 /* A plan: the flat list of ops that answers one request, finished by small passes, bound once and then replayed.
  *
- *     gpt2_describe -> backward_append, optimizer_append -> fp8_narrow -> arena_lay_out -> model_bind */
+ *     gpt2_describe, with backward_append and optimizer_append
+ *     -> fp8_narrow, int8_narrow, offload_rewrite -> arena_lay_out -> model_bind */
 #pragma once
 #include "model/ops.h"
 
@@ -70,5 +71,7 @@ void backward_append(Plan *plan, View d_output);
 void optimizer_append(Plan *plan, const Config *config, const Params *params);
 /* Gives the linear products fp8 operands, cast by the ops that produce them wherever those can. */
 void fp8_narrow(Plan *plan);
+/* Points the embedding and the products at a quantized model's records. */
+void int8_narrow(Plan *plan, const Config *config, const Params *params);
 /* Places the temporaries so that no two live ones overlap, and sets bytes[SPACE_ARENA]. */
 void arena_lay_out(Plan *plan);

@@ -1,6 +1,5 @@
 #include "model/profile.h"
 
-#include "base/clock.h"
 #include "base/memory.h"
 
 enum { PASSES = 3 };
@@ -36,27 +35,16 @@ static double op_bytes(const Op *op) {
     return op->kind == OP_UPDATE ? 2 * bytes : bytes * op->batch; /* the update reads all that it writes */
 }
 
-static Status time_op(Model *model, const Op *op, double *seconds) {
-    Device *device = model->device;
-    void *executable = NULL;
-    char byte;
-    Status status = device->backend->bind(device, op, 1, &executable);
-    if (status == OK) status = device->backend->download(device, &byte, model->spaces[SPACE_UPDATE], 1);
-    double start = clock_seconds();
-    if (status == OK) status = device->backend->launch(device, executable);
-    if (status == OK) status = device->backend->download(device, &byte, model->spaces[SPACE_UPDATE], 1);
-    *seconds = *seconds ? fmin(*seconds, clock_seconds() - start) : clock_seconds() - start;
-    if (executable) device->backend->unbind(device, executable);
-    return status;
-}
-
 static bool trains(const Op *op) { return op->stage != STAGE_PICK && op->stage != STAGE_LOSS; }
 
 Status profile_step(Model *model, const Plan *plan, KindTime kinds[OP_KINDS]) {
     AUTO_FREE double *seconds = memory_zeroed(arrlen(plan->ops), sizeof *seconds);
     for (int pass = 0; pass < PASSES; pass++)
-        EACH (op, plan->ops)
-            if (trains(op)) TRY(time_op(model, op, &seconds[op - plan->ops]));
+        EACH (op, plan->ops) {
+            double taken = 0, *best = &seconds[op - plan->ops];
+            if (trains(op)) TRY(model_run_op(model, op, &taken));
+            *best = pass ? fmin(*best, taken) : taken;
+        }
 
     double peak = 0, bandwidth = 0;
     EACH (op, plan->ops) {

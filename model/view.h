@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 
-typedef enum { F32, BF16, E4M3, E5M2, I32, BYTES } DType;
+typedef enum { F32, BF16, E4M3, E5M2, I8, I32, BYTES } DType;
 
 /* Buffers that outlive a launch. A buffer number from SPACE_COUNT up is a temporary in the arena. */
 typedef enum {

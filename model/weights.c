@@ -28,6 +28,11 @@ static Status fill_through(Model *model, Space space, ParamReader read, void *co
         if (offset < 0) continue;
         TRY(read(context, param, staging ? staging : (float *)model->spaces[space] + offset));
         if (!staging) continue;
+        if (param->record_bytes) {
+            int element = dtype_bytes(model_compute_type(model));
+            TRY(upload_values(model, space, offset, staging, (int64_t)param->record_bytes / element, element));
+            continue;
+        }
         if (model->spaces[exact]) TRY(upload_values(model, exact, offset, staging, count, sizeof(float)));
         if (!rounds) continue;
         bf16_from_floats(staging, count, (uint16_t *)(staging + count));
@@ -38,7 +43,8 @@ static Status fill_through(Model *model, Space space, ParamReader read, void *co
 
 Status model_fill(Model *model, Space space, ParamReader read, void *context) {
     int64_t most = 0;
-    EACH (param, model->params.list) most = larger(most, param->rows * param->cols);
+    EACH (param, model->params.list)
+        most = larger(most, larger(param->rows * param->cols, (int64_t)param->record_bytes / 4));
     size_t bytes = most * (sizeof(float) + sizeof(uint16_t));
     void *staging = NULL;
     if (model->device->kind != DEVICE_CPU) TRY(memory_map(bytes, &staging));

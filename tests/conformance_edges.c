@@ -4,7 +4,7 @@
 
 enum { GPT2_VOCAB = 50257, GPT2_PADDED = 50304 };
 
-static const Config SMALL = {67, 16, 3, 2, 32, 128, 1e-5F};
+static const Config SMALL = {67, 16, 3, 2, 32, 128, .norm_epsilon = 1e-5F};
 
 static Device *open_device(void **state) {
     Device *device = NULL;
@@ -142,7 +142,7 @@ static Status read_until_broken(void *broken, const Param *param, float *values)
 
 /* With room for so many of seven blocks on the device, besides the staging buffers, and in host memory; allocated. */
 static float *losses_with_room_for(const Subject *subject, int on_device, int in_host) {
-    const Config config = {67, 16, 7, 2, 32, 128, 1e-5F};
+    const Config config = {67, 16, 7, 2, 32, 128, .norm_epsilon = 1e-5F};
     const Request request = {2, 16, .losses = true};
     AUTO(model_close) Model model;
     AUTO(plan_cache_close) PlanCache plans = {.model = &model};
@@ -185,8 +185,8 @@ void identical_rows_agree_at_64_by_1024(void **state) {
     bool on_gpu = subject->machine.device == DEVICE_CUDA;
     if (on_gpu && require_gpu()) skip(); /* the shim would take hours */
     AUTO(compiled_close) Compiled compiled;
-    Config config =
-        on_gpu ? (Config){GPT2_VOCAB, SEQ, 2, 12, 768, 3072, 1e-5F} : (Config){257, SEQ, 1, 1, 16, 64, 1e-5F};
+    Config config = on_gpu ? (Config){GPT2_VOCAB, SEQ, 2, 12, 768, 3072, .norm_epsilon = 1e-5F}
+                           : (Config){257, SEQ, 1, 1, 16, 64, .norm_epsilon = 1e-5F};
     compiled_open(&compiled, config, subject->machine, (Request){ROWS, SEQ, .losses = true});
     AUTO_FREE int32_t *tokens = random_tokens(ROWS * SEQ + 1, config.vocab, 1);
     AUTO_FREE float *losses = memory_zeroed(ROWS * SEQ, sizeof *losses);

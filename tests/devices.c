@@ -87,7 +87,7 @@ void compiled_open(Compiled *compiled, Config config, Machine machine, Request r
     assert_ok(model_plan(&compiled->model, &request, &compiled->plan));
     assert_ok(model_allocate(&compiled->model));
     assert_ok(model_bind(&compiled->model, &compiled->plan));
-    assert_ok(model_initialise(&compiled->model, 1));
+    if (!config.quantization) assert_ok(model_initialise(&compiled->model, 1));
 }
 
 void compiled_close(Compiled *compiled) {
@@ -102,7 +102,8 @@ float *compiled_export(Compiled *compiled, Space space) {
 }
 
 UpdateState compiled_update(Compiled *compiled, float rate, float decay) {
-    UpdateSettings settings = {{rate, rate, rate, rate, rate}, {decay, decay, decay}, .clip = 1, .muon_momentum = 0.95F};
+    UpdateSettings settings = {
+        {rate, rate, rate, rate, rate}, {decay, decay, decay}, .clip = 1, .muon_momentum = 0.95F};
     UpdateState outcome;
     assert_ok(model_update(&compiled->model, &compiled->plan, &settings, 0));
     assert_ok(model_collect(&compiled->model, 0, &outcome));

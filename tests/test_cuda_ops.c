@@ -1,4 +1,5 @@
 /* Every op of real plans, on CUDA against the CPU. Each gets the operands that the plan has at that point. */
+#include "model/int8.h"
 #include "tests/devices.h"
 
 static bool kinds_seen[OP_KINDS];
@@ -11,7 +12,7 @@ static float fp8_value(uint8_t bits, int fraction_bits) {
     return bits >> 7 ? -size : size;
 }
 
-static bool is_number(DType dtype) { return dtype != I32 && dtype != BYTES; }
+static bool is_number(DType dtype) { return dtype != I8 && dtype != I32 && dtype != BYTES; }
 
 /* A host view's whole span as fp32, times `scale`'s inverse if it is there; other types as they are. Allocated. */
 static void *widen(View view, int batch, View scale) {
@@ -112,7 +113,8 @@ static void compare(const Op *actual, const Op *expected) {
         if (is_number(view->dtype))
             assert_below(relative_error(values, expected->views[i].data, count),
                          short_accumulators ? 2e-3 : tolerances[view->dtype], what);
-        if (view->dtype == I32) assert_memory_equal(values, expected->views[i].data, count * sizeof(int32_t));
+        if (view->dtype == I8 || view->dtype == I32)
+            assert_int_equal(memcmp(values, expected->views[i].data, count * dtype_bytes(view->dtype)), 0);
         if (view->buffer == SPACE_UPDATE) compare_states(values, expected->views[i].data);
     }
     if (!actual->scale.data) return;
@@ -137,18 +139,19 @@ static void check_stage(Compiled *compiled, Stage stage) {
             run_reference(cpu, &expected);
             compare(&actual, &expected);
         }
-        void *executable = NULL;
-        assert_ok(gpu->backend->bind(gpu, op, 1, &executable));
-        assert_ok(gpu->backend->launch(gpu, executable));
-        gpu->backend->unbind(gpu, executable);
+        assert_ok(model_run_op(&compiled->model, op, NULL));
     }
 }
 
-static Status read_lively_weights(void *context, const Param *param, float *values) {
+static Status read_lively_weights(void *context, const Param *param, float *place) {
     (void)context;
+    AUTO_FREE float *values = memory_zeroed(param->rows * param->cols, sizeof *values);
     float size = param_is_vector(param) || param->role == ROLE_EMBEDDING ? 0.5F : 4 / sqrtf((float)param->rows);
     for (int64_t i = 0; i < param->rows * param->cols; i++)
         values[i] = (float)(param->role == ROLE_GAIN) + size * (random_unit(param->offset, i) - 0.5F);
+    if (!param->record_bytes) return memcpy(place, values, param->rows * param->cols * sizeof *values), OK;
+    int8_quantize(param, values, NULL, memset(place, 0, param->record_bytes));
+    *int8_floats(param, place, INT8_ACTIVATION_SCALE) = 0.01F;
     return OK;
 }
 
@@ -194,7 +197,8 @@ static void check_decoding(Config config, Precision precision) {
     check_stage(&compiled, STAGE_FORWARD);
 }
 
-static const Config ODD = {70, 37, 2, 3, 15, 53, 1e-5F}, PACKED = {131, 141, 1, 3, 72, 288, 1e-5F};
+static const Config ODD = {70, 37, 2, 3, 15, 53, .norm_epsilon = 1e-5F},
+                    PACKED = {131, 141, 1, 3, 72, 288, .norm_epsilon = 1e-5F};
 
 static void odd_sizes_in_fp32(void **state) {
     (void)state;
@@ -216,22 +220,37 @@ static void whole_packs_and_flash_attention(void **state) {
 
 static void long_rows_and_one_wide_head_without_flash_attention(void **state) {
     (void)state;
-    check_training((Config){20, 141, 1, 1, 140, 64, 1e-5F}, 1, PRECISION_BF16, OPTIMIZER_ADAMW);
+    check_training((Config){20, 141, 1, 1, 140, 64, .norm_epsilon = 1e-5F}, 1, PRECISION_BF16, OPTIMIZER_ADAMW);
 }
 
 static void more_columns_than_a_block_has(void **state) {
     (void)state;
-    check_training((Config){20, 3, 1, 7, 392, 1064, 1e-5F}, 3, PRECISION_BF16, OPTIMIZER_ADAMW);
+    check_training((Config){20, 3, 1, 7, 392, 1064, .norm_epsilon = 1e-5F}, 3, PRECISION_BF16, OPTIMIZER_ADAMW);
 }
 
 static void gpt2s_vocabulary(void **state) {
     (void)state;
-    check_training((Config){50257, 4, 1, 1, 8, 32, 1e-5F}, 1, PRECISION_BF16, OPTIMIZER_ADAMW);
+    check_training((Config){50257, 4, 1, 1, 8, 32, .norm_epsilon = 1e-5F}, 1, PRECISION_BF16, OPTIMIZER_ADAMW);
 }
 
 static void fp8(void **state) {
     (void)state;
-    check_training((Config){131, 48, 2, 3, 96, 1120, 1e-5F}, 2, PRECISION_FP8, OPTIMIZER_ADAMW);
+    check_training((Config){131, 48, 2, 3, 96, 1120, .norm_epsilon = 1e-5F}, 2, PRECISION_FP8, OPTIMIZER_ADAMW);
+}
+
+static void int8(void **state) {
+    (void)state;
+    for (int variant = 0; variant < 4; variant++) {
+        Config config = variant % 2 ? ODD : (Config){131, 21, 1, 3, 48, 272, .norm_epsilon = 1e-5F};
+        config.quantization = variant / 2 ? QUANTIZED_ACTIVATIONS : QUANTIZED_WEIGHTS;
+        check_decoding(config, PRECISION_BF16);
+        AUTO(compiled_close) Compiled compiled = {0};
+        open_lively(&compiled, config, PRECISION_BF16, (Request){2, config.context, .picks = 2, .losses = true});
+        AUTO_FREE int32_t *tokens = random_tokens(2 * config.context, config.vocab, 1);
+        assert_ok(model_write(&compiled.model, &compiled.plan, compiled.plan.tokens, tokens));
+        check_stage(&compiled, STAGE_FORWARD);
+        check_stage(&compiled, STAGE_LOSS);
+    }
 }
 
 static void those_plans_had_every_kind_of_kernel(void **state) {
@@ -249,6 +268,7 @@ int main(void) {
         cmocka_unit_test(more_columns_than_a_block_has),
         cmocka_unit_test(gpt2s_vocabulary),
         cmocka_unit_test(fp8),
+        cmocka_unit_test(int8),
         cmocka_unit_test(those_plans_had_every_kind_of_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -76,7 +76,7 @@ static void fp8_survives_zeros_and_a_thousandfold_jump(void **state) {
     (void)state;
     require_gpu();
     AUTO(compiled_close) Compiled compiled;
-    compiled_open(&compiled, (Config){67, 16, 1, 2, 32, 128, 1e-5F}, fp8.machine,
+    compiled_open(&compiled, (Config){67, 16, 1, 2, 32, 128, .norm_epsilon = 1e-5F}, fp8.machine,
                   (Request){2, 16, .tokens_per_step = 32});
     AUTO_FREE int32_t *tokens = random_tokens(33, 67, 1);
     const Param *gain = &compiled.model.params.list[PARAM_FIRST_BLOCK + BLOCK_NORM_1];

@@ -2,7 +2,7 @@
 #include "tests/conformance.h"
 
 static const Subject cpu = {{DEVICE_CPU, .precision = PRECISION_FP32}, 2e-5};
-static const Config GPT2 = {50257, 1024, 12, 12, 768, 3072, 1e-5F};
+static const Config GPT2 = {50257, 1024, 12, 12, 768, 3072, .norm_epsilon = 1e-5F};
 
 static double mean_loss(Compiled *compiled, const float *weights, const int32_t *tokens) {
     int64_t count = compiled->plan.tokens.rows;
@@ -45,9 +45,10 @@ static void assert_finite_differences(Config config, int rows) {
 
 static void gradients_match_finite_differences(void **state) {
     (void)state;
-    assert_finite_differences((Config){11, 5, 2, 3, 15, 37, 1e-5F}, 3);
-    assert_finite_differences((Config){70, 131, 1, 2, 32, 128, 1e-5F}, 9); /* three strips, and two chunks of logits */
-    assert_finite_differences((Config){64, 4, 1, 2, 32, 128, 1e-5F}, 2);   /* the products for few rows */
+    assert_finite_differences((Config){11, 5, 2, 3, 15, 37, .norm_epsilon = 1e-5F}, 3);
+    assert_finite_differences((Config){70, 131, 1, 2, 32, 128, .norm_epsilon = 1e-5F},
+                              9); /* three strips, and two chunks of logits */
+    assert_finite_differences((Config){64, 4, 1, 2, 32, 128, .norm_epsilon = 1e-5F}, 2); /* the products for few rows */
 }
 
 static void initial_weights_are_gpt2s(void **state) {
@@ -98,7 +99,7 @@ static void live_buffers_never_overlap_in_random_plans(void **state) {
     for (uint64_t seed = 0; seed < 200; seed++) {
         AUTO_FREE int32_t *dice = random_tokens(11, 60, seed);
         int heads = 1 + dice[0] % 4, width = heads * (1 + dice[1]), rows = 1 + dice[2];
-        Config config = {2 + dice[3], 1 + 5 * dice[4], 1 + dice[5] % 4, heads, width, 4 * width, 1e-5F};
+        Config config = {2 + dice[3], 1 + 5 * dice[4], 1 + dice[5] % 4, heads, width, 4 * width, .norm_epsilon = 1e-5F};
         Request request = {rows,
                            config.context,
                            .picks = dice[6] % rows,

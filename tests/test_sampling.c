@@ -51,7 +51,8 @@ static void the_cost_of_padding_is_that_of_the_worked_example(void **state) {
         padding_count_grid(&padding, 64, 1024);
         for (int row = 0; row < 4; row++) padding_count_useful(&padding, length);
     }
-    json_auto_t *records = json_pack("[o]", padding_record(&padding, &(Config){50257, 1024, 12, 12, 768, 3072, 0}, 0));
+    json_auto_t *records =
+        json_pack("[o]", padding_record(&padding, &(Config){50257, 1024, 12, 12, 768, 3072, .norm_epsilon = 0}, 0));
     assert_int_equal(runs_number(records, 0, "useful_positions"), 1872);
     assert_int_equal(runs_number(records, 0, "computed_positions"), 1572864);
     assert_near(runs_number(records, 0, "overhead"), 840.2, 0.05);

@@ -19,7 +19,7 @@ Config settings_config(const Settings *settings, int vocab) {
                     settings->heads ? settings->heads : heads,
                     width,
                     4 * width,
-                    1e-5F};
+                    .norm_epsilon = 1e-5F};
 }
 
 static int within(int value, int least, int most) { return (int)smaller(larger(value, least), most); }
@@ -56,7 +56,8 @@ static double rate_share(const Settings *settings, int64_t step) {
 double settings_rate(const Settings *settings, int64_t step) { return settings->lr * rate_share(settings, step); }
 
 UpdateSettings settings_for_step(const Settings *settings, int64_t step) {
-    UpdateSettings update = {.clip = (float)settings->clip, .muon_momentum = settings->recipe == RECIPE_FAST ? 0.9F : 0.95F};
+    UpdateSettings update = {.clip = (float)settings->clip,
+                             .muon_momentum = settings->recipe == RECIPE_FAST ? 0.9F : 0.95F};
     for (int role = 0; role < ROLE_COUNT; role++) {
         update.rates[role] =
             (float)((role == ROLE_EMBEDDING ? settings->embedding_lr : settings->lr) * rate_share(settings, step));

@@ -38,6 +38,8 @@ static const struct {
     [OP_MEASURE] = {cpu_measure, NULL},
     [OP_MOMENTUM] = {cpu_momentum, NULL},
     [OP_UPDATE] = {cpu_update, NULL},
+    [OP_SMOOTH] = {cpu_smooth, NULL},
+    [OP_PRODUCT_INT8] = {cpu_product, cpu_product_int8_scratch},
 };
 
 static void close_cpu(Device *device) { free(device); }

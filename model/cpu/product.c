@@ -4,10 +4,7 @@
 
 #include "model/cpu/kernels.h"
 
-enum { TILE_ROWS = 512, TILE_COLS = 768, SMALLEST_TILE = 32, LANES = 16 };
-
-/* With this few rows, as in decoding, a product is one read of b, and oneDNN's packing of b would double that. */
-enum { FEW_ROWS = 8, STREAMS = 8 };
+enum { TILE_COLS = 768, SMALLEST_TILE = 32, LANES = 16, STREAMS = 8 };
 
 typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
@@ -59,10 +56,6 @@ VECTORISED void add_few_rows_transposed(int64_t m, int64_t n, int64_t k, Operand
         }
 }
 
-typedef struct {
-    int64_t batch, row, col, rows, cols;
-} Tile;
-
 static float *corner(View view, int64_t batch, int64_t row, int64_t col) {
     return view.data ? (float *)view.data + batch * view.batch_stride + row * view.row_stride + col * view.col_stride
                      : NULL;
@@ -91,6 +84,12 @@ VECTORISED void gelu_tile(Tile tile, View in, View out) {
 static bool has_few_rows(const Op *op) {
     return op->out.rows <= FEW_ROWS && op->out.cols % LANES == 0 && op->product.a.cols % LANES == 0 && op->alpha == 1 &&
            !view_is_transposed(op->product.a);
+}
+
+static void compute_int8_tile(const Op *op, Tile tile) {
+    start_tile(op, tile, op->out);
+    cpu_add_int8_tile(op, tile);
+    if (op->transform == MAP_GELU) gelu_tile(tile, op->out, op->out);
 }
 
 static void compute_tile(const Op *op, Tile tile) {
@@ -124,5 +123,6 @@ void cpu_product(const Op *op, int pieces) {
     for (int64_t batch = 0; batch < op->batch; batch++)
         for (int64_t col = 0; col < n; col += cols)
             for (int64_t row = 0; row < m; row += rows)
-                compute_tile(op, (Tile){batch, row, col, smaller(rows, m - row), smaller(cols, n - col)});
+                (op->kind == OP_PRODUCT ? compute_tile : compute_int8_tile)(
+                    op, (Tile){batch, row, col, smaller(rows, m - row), smaller(cols, n - col)});
 }

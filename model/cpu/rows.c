@@ -11,10 +11,17 @@ void cpu_embed(const Op *op, int pieces) {
 #pragma omp parallel for
     for (int64_t row = 0; row < op->out.rows; row++) {
         int64_t place = op->embed.places.data ? larger(integers(op->embed.places)[row], 0) : row;
-        const float *token = floats(op->embed.token_table, integers(op->embed.tokens)[place]);
+        int64_t id = integers(op->embed.tokens)[place];
         const float *position = floats(op->embed.position_table, place % op->seq);
         float *out = floats(op->out, row);
-        for (int64_t i = 0; i < op->out.cols; i++) out[i] = token[i] + position[i];
+        if (op->embed.token_table.dtype == F32)
+            memcpy(out, floats(op->embed.token_table, id), op->out.cols * sizeof *out);
+        for (int64_t i = 0; op->embed.token_table.dtype == I8 && i < op->out.cols; i++) {
+            float value = ((const int8_t *)op->embed.token_table.data)[id * op->out.cols + i];
+            out[i] = value * floats(op->embed.token_scales, 0)[id] * floats(op->embed.channel_scales, 0)[i] +
+                     floats(op->embed.channel_offsets, 0)[i];
+        }
+        add_scaled(out, 1, position, op->out.cols);
     }
 }
 

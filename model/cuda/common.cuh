@@ -62,11 +62,27 @@ struct Scalars {
     }
 };
 
+/* Only read. */
+struct Int8s {
+    typedef int8_t Element;
+    typedef uint2 Raw;
+
+    DEVICE Raw load(const int8_t *line, int64_t col, int64_t cols) {
+        if (cols % PACK == 0) return col < cols ? *(const uint2 *)(line + col) : uint2{0, 0};
+        unsigned words[2] = {};
+        UNROLLED (i, PACK) words[i / 4] |= (col + i < cols ? (uint8_t)line[col + i] : 0U) << 8 * (i % 4);
+        return uint2{words[0], words[1]};
+    }
+    DEVICE Pack widen(Raw raw) {
+        Pack pack;
+        UNROLLED (i, PACK) pack.at[i] = (int8_t)((i < 4 ? raw.x : raw.y) >> 8 * (i % 4));
+        return pack;
+    }
+};
+
 /* The instance of a kernel template for this element type and line length. */
 #define FOR_FORMAT(kernel, dtype, cols)                                                                                \
-    ((dtype) == F32  ? kernel<Scalars<float>>                                                                          \
-     : (cols) % PACK ? kernel<Scalars<__nv_bfloat16>>                                                                  \
-                     : kernel<Bf16Vectors>)
+    ((dtype) == F32 ? kernel<Scalars<float>> : (cols) % PACK ? kernel<Scalars<__nv_bfloat16>> : kernel<Bf16Vectors>)
 
 template <typename T>
 DEVICE T *line_of(const View &view, int64_t row) {

@@ -52,8 +52,8 @@ static void description_close(Description *description) {
 }
 
 static Status describe_matrix(View view, int32_t batch, cublasLtMatrixLayout_t *layout) {
-    static const cudaDataType_t types[] = {
-        [F32] = CUDA_R_32F, [BF16] = CUDA_R_16BF, [E4M3] = CUDA_R_8F_E4M3, [E5M2] = CUDA_R_8F_E5M2};
+    static const cudaDataType_t types[] = {[F32] = CUDA_R_32F,      [BF16] = CUDA_R_16BF, [E4M3] = CUDA_R_8F_E4M3,
+                                           [E5M2] = CUDA_R_8F_E5M2, [I8] = CUDA_R_8I,     [I32] = CUDA_R_32I};
     View stored = view_is_transposed(view) ? view_transposed(view) : view;
     TRY_BLAS(cublasLtMatrixLayoutCreate(layout, types[view.dtype], stored.cols, stored.rows, view_leading(view)));
     if (batch == 1) return OK;
@@ -83,7 +83,9 @@ static Status describe(const Op *op, Description *description) {
     View a = op->product.b, b = op->product.a;
     cublasOperation_t a_way = view_is_transposed(a) ? CUBLAS_OP_T : CUBLAS_OP_N,
                       b_way = view_is_transposed(b) ? CUBLAS_OP_T : CUBLAS_OP_N;
-    TRY_BLAS(cublasLtMatmulDescCreate(&description->product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    bool whole = op->out.dtype == I32;
+    TRY_BLAS(cublasLtMatmulDescCreate(&description->product, whole ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
+                                      whole ? CUDA_R_32I : CUDA_R_32F));
     SET(description->product, TRANSA, a_way);
     SET(description->product, TRANSB, b_way);
     if (op->product.a_scale.data) {
@@ -102,9 +104,11 @@ static Status describe(const Op *op, Description *description) {
 Status products_run_with(Products *products, const Op *op, const cublasLtMatmulAlgo_t *algorithm) {
     AUTO(description_close) Description it = {0};
     TRY(describe(op, &it));
-    TRY_BLAS(cublasLtMatmul(products->handle, it.product, &op->alpha, op->product.b.data, it.a, op->product.a.data,
-                            it.b, &op->beta, addend_of(op).data, it.c, op->out.data, it.d, algorithm,
-                            products->workspace, WORKSPACE_BYTES, products->stream));
+    const int32_t one = 1; /* an integer product's factors are integers; its beta is 0 in either type */
+    const void *alpha = op->out.dtype == I32 ? (const void *)&one : &op->alpha;
+    TRY_BLAS(cublasLtMatmul(products->handle, it.product, alpha, op->product.b.data, it.a, op->product.a.data, it.b,
+                            &op->beta, addend_of(op).data, it.c, op->out.data, it.d, algorithm, products->workspace,
+                            WORKSPACE_BYTES, products->stream));
     return OK;
 }
 

@@ -4,12 +4,23 @@
 enum { ROW_THREADS = 256, SUMMING_WARPS = 8 };
 
 template <class Format>
+DEVICE Pack token_pack(const Op &op, int32_t token, int64_t col) {
+    if (op.embed.token_table.dtype != I8) return load<Format>(op.embed.token_table, token, col);
+    Pack pack = load<Int8s>(op.embed.token_table, token, col),
+         scales = load<Scalars<float>>(op.embed.channel_scales, 0, col),
+         offsets = load<Scalars<float>>(op.embed.channel_offsets, 0, col);
+    UNROLLED (i, PACK)
+        pack.at[i] = pack.at[i] * ((const float *)op.embed.token_scales.data)[token] * scales.at[i] + offsets.at[i];
+    return pack;
+}
+
+template <class Format>
 __global__ static void __launch_bounds__(ROW_THREADS) embed(const Op op) {
     int64_t row = blockIdx.x,
             place = op.embed.places.data ? larger(((const int32_t *)op.embed.places.data)[row], 0) : row;
     int32_t token = ((const int32_t *)op.embed.tokens.data)[place];
     for (int64_t col = threadIdx.x * PACK; col < op.out.cols; col += blockDim.x * PACK) {
-        Pack sum = load<Format>(op.embed.token_table, token, col),
+        Pack sum = token_pack<Format>(op, token, col),
              position = load<Format>(op.embed.position_table, (int)place % op.seq, col);
         UNROLLED (i, PACK) sum.at[i] += position.at[i];
         store<Format>(op.out, row, col, sum);

@@ -12,9 +12,11 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
 }
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *out, cublasComputeType_t compute, cudaDataType_t scale) {
-    SUPPORTED(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "only fp32 sums and scales are modelled");
-    *out = shim_copy(&(Operation){.bias_type = UNSET, .aux_type = UNSET, .epilogue = CUBLASLT_EPILOGUE_DEFAULT},
-                     sizeof(Operation));
+    bool whole = compute == CUBLAS_COMPUTE_32I && scale == CUDA_R_32I;
+    SUPPORTED(whole || (compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F), "only fp32 and int32 sums are modelled");
+    *out = shim_copy(
+        &(Operation){.whole = whole, .bias_type = UNSET, .aux_type = UNSET, .epilogue = CUBLASLT_EPILOGUE_DEFAULT},
+        sizeof(Operation));
     return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -18,6 +18,7 @@ typedef struct {
     const float *scale[2];
     int64_t aux_leading;
     int8_t fast_accumulate;
+    bool whole; /* sums, alpha and beta are int32 */
 } Operation;
 
 typedef struct {

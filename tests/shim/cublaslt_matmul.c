@@ -43,6 +43,14 @@ static cublasStatus_t check_types(const Product *product) {
     const Operation *operation = &product->operation;
     const Layout *layout = product->layout;
     cudaDataType_t a = layout[A].type, b = layout[B].type, d = layout[D].type;
+    if (operation->whole) {
+        SUPPORTED(a == CUDA_R_8I && b == a && d == CUDA_R_32I && layout[C].type == d && !has_bias(product),
+                  "int32 sums take int8, and no epilogue");
+        SUPPORTED(operation->transpose[A] == CUBLAS_OP_T && operation->transpose[B] == CUBLAS_OP_N &&
+                      (layout[A].leading | layout[B].leading | layout[D].rows) % 4 == 0,
+                  "int8 needs A transposed and B not, in multiples of 4");
+        return CUBLAS_STATUS_SUCCESS;
+    }
     bool inputs = is_fp8(a) ? is_fp8(b) && (a == CUDA_R_8F_E4M3 || b == CUDA_R_8F_E4M3)
                             : a == b && (a == CUDA_R_16BF || (a == CUDA_R_32F && d == a));
     SUPPORTED(inputs && layout[C].type == d && (d == CUDA_R_32F || d == CUDA_R_16BF), "types A %d, B %d, C %d, D %d", a,
@@ -213,6 +221,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     PASS(describe(&product, handle, operation, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout}));
     VALID(alpha && beta && !shim_on_device(alpha, 1) && !shim_on_device(beta, 1), "alpha and beta belong on the host");
     product.alpha = *(const float *)alpha, product.beta = *(const float *)beta;
+    if (product.operation.whole) product.alpha = *(const int32_t *)alpha, product.beta = *(const int32_t *)beta;
     SUPPORTED(algorithm, "a product with no algorithm is not modelled");
     memcpy(&product.algorithm, algorithm, sizeof product.algorithm);
     VALID(product.algorithm.kind >= PLAIN && product.algorithm.kind <= SPLIT_K,

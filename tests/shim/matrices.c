@@ -9,7 +9,9 @@ typedef union {
     uint32_t bits;
 } Word;
 
-int shim_type_size(cudaDataType_t type) { return type == CUDA_R_32F ? 4 : type == CUDA_R_16BF ? 2 : 1; }
+int shim_type_size(cudaDataType_t type) {
+    return type == CUDA_R_32F || type == CUDA_R_32I ? 4 : type == CUDA_R_16BF ? 2 : 1;
+}
 
 Matrix shim_moved(Matrix matrix, int64_t elements) {
     matrix.data = (char *)matrix.data + elements * shim_type_size(matrix.type);
@@ -34,7 +36,8 @@ static float from_fp8(int byte, bool e4m3) {
 float *shim_load(Matrix matrix) {
     float *values = shim_zeroed(matrix.rows * matrix.columns * sizeof *values), *out = values, fp8[256];
     int size = shim_type_size(matrix.type);
-    for (int byte = 0; size == 1 && byte < 256; byte++) fp8[byte] = from_fp8(byte, matrix.type == CUDA_R_8F_E4M3);
+    for (int byte = 0; size == 1 && byte < 256; byte++)
+        fp8[byte] = matrix.type == CUDA_R_8I ? (float)(int8_t)byte : from_fp8(byte, matrix.type == CUDA_R_8F_E4M3);
     for (int64_t row = 0; row < matrix.rows; row++)
         for (int64_t column = 0; column < matrix.columns; column++) {
             int64_t at = row * matrix.row_step + column * matrix.column_step;
@@ -49,6 +52,7 @@ void shim_store(Matrix matrix, const float *values) {
     for (int64_t row = 0; row < matrix.rows; row++)
         for (int64_t column = 0; column < matrix.columns; column++, values++) {
             int64_t at = row * matrix.row_step + column * matrix.column_step;
+            if (matrix.type == CUDA_R_32I) ((int32_t *)matrix.data)[at] = (int32_t)*values;
             if (matrix.type == CUDA_R_32F) ((float *)matrix.data)[at] = *values;
             if (matrix.type == CUDA_R_16BF) ((uint16_t *)matrix.data)[at] = (Word){shim_round_bf16(*values)}.bits >> 16;
         }

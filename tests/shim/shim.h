@@ -72,7 +72,7 @@ typedef struct {
 int shim_type_size(cudaDataType_t type);
 /* The same matrix `elements` further on. */
 Matrix shim_moved(Matrix matrix, int64_t elements);
-/* To and from packed row-major floats. The caller frees what is loaded. Only fp32 and bf16 can be stored. */
+/* To and from packed row-major floats. The caller frees what is loaded. The one-byte types are only loaded. */
 float *shim_load(Matrix matrix);
 void shim_store(Matrix matrix, const float *values);
 float shim_round_bf16(float value);

@@ -1,0 +1,46 @@
+#include "train/quantize.h"
+
+#include "base/memory.h"
+#include "base/progress.h"
+#include "base/text.h"
+#include "checkpoints/quantized.h"
+#include "cli/commands.h"
+#include "train/pretrained.h"
+
+enum { BATCH_TOKENS = 1024, MOST_BATCHES = 16 };
+
+Status command_quantize(Options *options) {
+    Settings *settings = &options->run;
+    if (!options->from || !options->out) return fail_usage("quantize needs --from MODEL and --out DIR");
+    TRY(quantized_check_folder(options->out));
+    AUTO(source_close) Source *source = NULL;
+    AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
+    TRY(source_open(options->from, &source));
+    TRY(choose_seq(settings, source_config(source)));
+    if (settings->data || settings->tokenizer || source_tokenizer_folder(source))
+        TRY(choose_tokenizer(settings, source, &tokenizer));
+
+    AUTO(dataset_close) Dataset *data = NULL;
+    AUTO(loader_close) Loader *loader = NULL;
+    Calibration calibration = {.seq = settings->seq, .momentum = options->momentum};
+    if (settings->data) {
+        TRY(dataset_open(settings->data, SPLIT_TRAIN, settings->field, tokenizer, source_config(source)->vocab, &data));
+        TRY(loader_open(data, settings->seq, settings->no_shuffle ? ROWS_IN_ORDER : ROWS_SHUFFLED, settings->seed,
+                        &loader));
+        calibration.loader = loader;
+        calibration.rows = (int)smaller(settings->batch ? settings->batch : divide_up(BATCH_TOKENS, settings->seq),
+                                        loader_epoch_rows(loader));
+        calibration.batches = (int)smaller(MOST_BATCHES, loader_epoch_rows(loader) / calibration.rows);
+    }
+    AUTO(model_close) Model model = {0};
+    TRY(quantize_model(source, &calibration, &model));
+    TRY(quantized_write(options->out, &model.config, &model.params, model.spaces[SPACE_WEIGHTS], tokenizer));
+
+    progress_clear();
+    printf("%s: int8 weights, %s, which is %.0f%% of fp32\n", options->out, text_bytes(model.bytes[SPACE_WEIGHTS]).text,
+           100.0 * (double)model.params.elements / (double)model.params.learned);
+    if (loader)
+        printf("int8 activations, calibrated on %d x (%d, %d) tokens\n", calibration.batches, calibration.rows,
+               calibration.seq);
+    return OK;
+}
