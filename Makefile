@@ -11,7 +11,7 @@ TOKENIZER ?= gpt2
 PREFIX ?= /usr/local
 CFLAGS ?= -O3 -g
 FUZZ_SECONDS ?= 600
-MAKEFLAGS += --no-builtin-rules -j$(shell nproc)
+MAKEFLAGS += --no-builtin-rules $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 Q := $(if $(V),,@)
 
 PACKAGES := jansson libxxhash stb zlib libzstd libcurl libcrypto
@@ -50,7 +50,7 @@ all: $(BUILD)/ingot
 C_SETTINGS := $(CC) $(MATH) $(WERROR) $(CFLAGS) $(LDFLAGS)
 $(eval $(call remember,c-settings,C_SETTINGS))
 
-include tools/cuda.mk
+include tools/cuda.mk tools/mpi.mk
 
 packages:
 	$(Q)tools/install-packages build
@@ -76,7 +76,10 @@ run: all
 
 test-programs: all $(TESTS)
 
-test: test-programs
+# MPI is optional to build with, so only the tests install it, and then make looks again.
+test: packages
+	$(Q)tools/install-packages test || echo 'Going on without MPI.'
+	$(Q)$(MAKE) --no-print-directory test-programs
 	$(Q)tests/run $(BUILD) $(TESTS) $(CUDA_TESTS)
 
 COMPARE = $(PYTHON) tests/bench/compare.py --build $(BUILD) --tokenizer $(TOKENIZER)
@@ -89,7 +92,7 @@ bench: all
 
 lint: packages
 	$(Q)tools/install-packages lint
-	$(Q)tools/lint $(BUILD) $(CUDA) $(INCLUDES) $(CUDA_INCLUDES)
+	$(Q)tools/lint $(BUILD) $(CUDA) $(INCLUDES) $(CUDA_INCLUDES) $(MPI_INCLUDES)
 
 fuzz: packages
 	$(Q)tools/install-packages fuzz

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/ranks.h"
 #include "base/text.h"
 
 enum { BAR_CELLS = 24, BAR_COLUMNS = BAR_CELLS + 9 };
@@ -16,6 +17,7 @@ static double drawn_at;
 
 void progress_show(double fraction, const char *label) {
     struct winsize window;
+    if (!ranks_is_first()) return;
     if ((showing && clock_seconds() - drawn_at < 0.1) || ioctl(STDERR_FILENO, TIOCGWINSZ, &window)) return;
     showing = true;
     drawn_at = clock_seconds();

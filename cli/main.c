@@ -123,8 +123,12 @@ int main(int count, char **words) {
     progress_clear();
     if (status == OK && fflush(stdout)) status = fail_errno("cannot write to stdout");
     if (status == OK && ferror(stdout)) status = fail("cannot write to stdout");
-    if (status == OK) return stop_signal() ? 128 + stop_signal() : 0;
+    if (status == OK) return ranks_leave(OK), stop_signal() ? 128 + stop_signal() : 0;
     AUTO_FREE char *message = text_printable(status_message(), strlen(status_message()));
-    fprintf(stderr, "ingot: %s\n", message);
+    if (ranks()->count > 1)
+        fprintf(stderr, "ingot: rank %d: %s\n", ranks()->rank, message);
+    else
+        fprintf(stderr, "ingot: %s\n", message);
+    ranks_leave(status);
     return status;
 }

@@ -1,4 +1,6 @@
+#include <omp.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "cli/commands.h"
@@ -43,20 +45,16 @@ static Status train_in(const char *run, Options *options) {
     return trainer_run(&trainer);
 }
 
-/* Slurm sets its step's count only under srun, so a batch script that starts one process passes. */
-static Status check_alone(void) {
-    const char *const counts[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
-    for (int i = 0; i < COUNT_OF(counts); i++) {
-        const char *ranks = getenv(counts[i]);
-        if (ranks && strtol(ranks, NULL, 10) > 1)
-            return fail_usage("started as one of %s ranks (%s), but ingot trains in one process on one device", ranks,
-                              counts[i]);
-    }
+/* Ranks that the launcher left free to use every core share them out. */
+static Status join_ranks(const Settings *settings) {
+    TRY(ranks_join(settings->rank_timeout));
+    if (!settings->machine.threads && !getenv("OMP_NUM_THREADS") &&
+        omp_get_num_procs() == sysconf(_SC_NPROCESSORS_ONLN))
+        omp_set_num_threads((int)larger(omp_get_num_procs() / ranks()->local_count, 1));
     return OK;
 }
 
 Status command_train(Options *options) {
-    TRY(check_alone());
     const char *run = options->resume ? options->resume : options->out;
     if (!options->resume && !(options->out && options->run.data))
         return fail_usage("train needs --data DATA and --out RUN, or --resume RUN");
@@ -66,9 +64,11 @@ Status command_train(Options *options) {
         return fail_usage(
             "%s is a model and not a run folder; resume the folder that holds it, or start from it with --init", run);
     TRY(stop_watch_signals());
+    TRY(join_ranks(&options->run));
     AUTO(run_unlock) int lock = -1;
-    TRY(run_lock(run, &lock));
+    if (ranks_is_first()) TRY(run_lock(run, &lock));
+    ranks_most(0); /* the others wait for the folder */
     Status status = train_in(run, options);
-    if (!existed && !path_exists(path_join(run, METRICS_FILE).text)) run_abandon(run);
+    if (ranks_is_first() && !existed && !path_exists(path_join(run, METRICS_FILE).text)) run_abandon(run);
     return status;
 }

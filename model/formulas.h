@@ -83,7 +83,7 @@ typedef struct {
 } UpdateSettings;
 
 typedef struct {
-    double loss_so_far; /* summed over this step's micro-batches */
+    float loss_so_far; /* summed over this step's micro-batches */
     float loss, gradient_norm;
     float gradient_scale; /* what clipping multiplies by */
     float corrections[2]; /* Adam's, for the bias of each moment */
@@ -92,7 +92,7 @@ typedef struct {
 } UpdateState;
 
 FORMULA void update_decide(UpdateState *state, const UpdateSettings *settings, double squared_norm) {
-    state->loss = (float)state->loss_so_far;
+    state->loss = state->loss_so_far;
     state->loss_so_far = 0;
     state->gradient_norm = (float)sqrt(squared_norm);
     state->skipped = !(fabsf(state->loss) < INFINITY && state->gradient_norm < INFINITY);

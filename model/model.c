@@ -20,6 +20,10 @@ Status model_open(Model *model, const Config *config, const Machine *machine) {
     if (config->quantization) params_make_records(&model->params, dtype_bytes(model_compute_type(model)));
     model->budget = device->backend->available(device);
     if (machine->max_memory) model->budget = smaller(model->budget, machine->max_memory);
+    /* The ranks must plan alike. */
+    model->budget = ranks_least((int64_t)model->budget);
+    device->pieces = (int)ranks_most(device->pieces);
+    if (ranks_least(device->kind) != ranks_most(device->kind)) return fail("some ranks have a GPU and some have none");
     model->host_budget = machine->max_host_memory ? machine->max_host_memory : memory_available() / 2;
     return OK;
 }
@@ -49,6 +53,7 @@ Status model_plan(Model *model, const Request *request, Plan *plan) {
     if (model->config.quantization) int8_narrow(plan, &model->config, &model->params);
     if (model->offload) offload_rewrite(model, plan);
     if (model->precision == PRECISION_FP8 && request->tokens_per_step) TRY(narrow(&model->config, plan));
+    if (ranks()->count > 1 && request->tokens_per_step) parallel_combine(plan, &model->params);
     arena_lay_out(plan);
     /* Preparing can take a second of compiling, which a plan that is too large already doesn't deserve. */
     if (model->spaces[SPACE_WEIGHTS] || plan->bytes[SPACE_ARENA] <= model->budget) {
@@ -69,6 +74,7 @@ void model_close_plan(Model *model, Plan *plan) {
     Device *device = model->device;
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         if (plan->executables[stage]) device->backend->unbind(device, plan->executables[stage]);
+    if (plan->local_backward) device->backend->unbind(device, plan->local_backward);
     if (plan->ports) device->backend->release(device, plan->ports, plan->bytes[SPACE_PORTS]);
     if (plan->own_arena) device->backend->release(device, plan->own_arena, plan->bytes[SPACE_ARENA]);
     plan_close(plan);
@@ -121,6 +127,12 @@ Status model_bind(Model *model, Plan *plan) {
         int first, count = plan_stage(plan, stage, &first);
         if (count) TRY(device->backend->bind(device, plan->ops + first, count, &plan->executables[stage]));
     }
+    EACH (op, plan->ops)
+        if (ranks()->count > 1 && op->stage == STAGE_BACKWARD && op->kind != OP_COMBINE && op->kind != OP_AWAIT)
+            arrput(plan->local_backward_ops, *op);
+    if (plan->local_backward_ops)
+        TRY(device->backend->bind(device, plan->local_backward_ops, (int)arrlen(plan->local_backward_ops),
+                                  &plan->local_backward));
     model->plans_compiled++;
     return OK;
 }
@@ -170,10 +182,18 @@ static Status forward(Model *model, const Plan *plan, const int32_t *inputs, con
     return model_run(model, plan, STAGE_FORWARD);
 }
 
-Status model_learn(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets) {
+static Status both_ways(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets, void *backward) {
     TRY(forward(model, plan, inputs, targets));
     TRY(write_token_order(model, plan, inputs));
-    return model_run(model, plan, STAGE_BACKWARD);
+    return model->device->backend->launch(model->device, backward ? backward : plan->executables[STAGE_BACKWARD]);
+}
+
+Status model_learn(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets) {
+    return both_ways(model, plan, inputs, targets, NULL);
+}
+
+Status model_accumulate(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets) {
+    return both_ways(model, plan, inputs, targets, plan->local_backward);
 }
 
 Status model_update(Model *model, const Plan *plan, const UpdateSettings *settings, int mailbox) {

@@ -51,8 +51,10 @@ Status model_run_op(Model *model, const Op *op, double *seconds);
 Status model_write(Model *model, const Plan *plan, View view, const void *values);
 Status model_read(Model *model, const Plan *plan, View view, void *values);
 
-/* Queues the forward and backward of one micro-batch, whose gradient joins this step's. */
+/* Queues the forward and backward of a step's last micro-batch, after any others. Their gradients add up, over the
+ * ranks too. */
 Status model_learn(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets);
+Status model_accumulate(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets);
 /* Queues the step's update, whose outcome model_collect then waits for. */
 Status model_update(Model *model, const Plan *plan, const UpdateSettings *settings, int mailbox);
 Status model_collect(Model *model, int mailbox, UpdateState *outcome);

@@ -2,6 +2,7 @@
  * N is a pass's tokens, C the width, V the vocabulary; [operands] are optional. Gradients of parameters are added to.
  * A place is slot x seq + position: an index into a (slots, seq) table of tokens. */
 #pragma once
+#include "base/ranks.h"
 #include "model/formulas.h"
 #include "model/view.h"
 
@@ -27,7 +28,8 @@ typedef enum {
     OP_SMOOTH,
     OP_PRODUCT_INT8, /* a product whose b is int8 and transposed */
     OP_FETCH,        /* starts filling `out` from the host, beside the ops that follow */
-    OP_AWAIT,        /* waits for that */
+    OP_COMBINE,      /* starts combining `out` with the other ranks', likewise */
+    OP_AWAIT,        /* waits for those */
     OP_KINDS
 } OpKind;
 
@@ -128,4 +130,5 @@ typedef struct {
     bool linear;         /* a product that fp8 training narrows */
     Choice choice;
     const Fetch *fetch;
+    Combination combination;
 } Op;

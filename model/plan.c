@@ -8,6 +8,7 @@ enum { SPACE_ALIGNMENT = 256 };
 
 void plan_close(Plan *plan) {
     arrfree(plan->ops);
+    arrfree(plan->local_backward_ops);
     arrfree(plan->temporaries);
     arrfree(plan->scales);
     *plan = (Plan){0};

@@ -1,7 +1,7 @@
 /* A plan: the flat list of ops that answers one request, finished by small passes, bound once and then replayed.
  *
  *     gpt2_describe, with backward_append and optimizer_append
- *     -> fp8_narrow, int8_narrow, offload_rewrite -> arena_lay_out -> model_bind */
+ *     -> fp8_narrow, int8_narrow, offload_rewrite, parallel_combine -> arena_lay_out -> model_bind */
 #pragma once
 #include "model/ops.h"
 
@@ -43,6 +43,9 @@ typedef struct {
     int block;
 
     void *ports, *own_arena, *executables[STAGE_COUNT];
+    /* With several ranks: STAGE_BACKWARD without its sums, for every micro-batch but a step's last. */
+    Op *local_backward_ops;
+    void *local_backward;
 } Plan;
 
 /* For a plan that is not bound; model_close_plan closes any. */
@@ -71,6 +74,8 @@ void backward_append(Plan *plan, View d_output);
 void optimizer_append(Plan *plan, const Config *config, const Params *params);
 /* Gives the linear products fp8 operands, cast by the ops that produce them wherever those can. */
 void fp8_narrow(Plan *plan);
+/* Sums the gradients and the loss over the ranks. */
+void parallel_combine(Plan *plan, const Params *params);
 /* Points the embedding and the products at a quantized model's records. */
 void int8_narrow(Plan *plan, const Config *config, const Params *params);
 /* Places the temporaries so that no two live ones overlap, and sets bytes[SPACE_ARENA]. */

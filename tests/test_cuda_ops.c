@@ -92,7 +92,7 @@ static void run_reference(Device *cpu, Op *op) {
 }
 
 static void compare_states(const UpdateState *actual, const UpdateState *expected) {
-    assert_below(fabs(actual->loss_so_far - expected->loss_so_far), 1e-4, "the loss so far");
+    assert_below(fabsf(actual->loss_so_far - expected->loss_so_far), 1e-4, "the loss so far");
     assert_below(relative_error(&actual->gradient_norm, &expected->gradient_norm, 1), 1e-5, "the gradient's norm");
     assert_below(relative_error(actual->corrections, expected->corrections, 2), 1e-6, "the corrections");
     assert_true(actual->updates == expected->updates && !actual->skipped);

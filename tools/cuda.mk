@@ -12,8 +12,9 @@ ARCHITECTURES ?= 80 89 90
 
 ifeq ($(CUDA),1)
 $(if $(CUDNN_HEADER),,$(error CUDA=1 needs nvcc and cudnn.h. Set CUDA_HOME or CUDNN_HOME to where they are))
-CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include/,$(dir $(CUDNN_HEADER)) $(TOOLKIT)/include/))
-CUDA_FOLDERS := $(filter-out /usr/lib,$(realpath $(dir $(CUDNN_HEADER))../lib $(TOOLKIT)/lib64 $(TOOLKIT)/lib))
+NCCL_WHEEL := $(realpath $(dir $(CUDNN_HEADER))../../nccl)
+CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include/,$(dir $(CUDNN_HEADER)) $(NCCL_WHEEL:=/include) $(TOOLKIT)/include/))
+CUDA_FOLDERS := $(filter-out /usr/lib,$(realpath $(dir $(CUDNN_HEADER))../lib $(NCCL_WHEEL:=/lib) $(TOOLKIT)/lib64 $(TOOLKIT)/lib))
 CUDA_PATHS := $(foreach folder,$(CUDA_FOLDERS),-L$(folder) -Wl,-rpath,$(folder))
 NVCC_FLAGS = -std=c++17 -O3 -lineinfo --ftz=true -I. $(if $(WERROR),-Werror all-warnings) -Xcompiler -fPIC,-Wall,-Wextra \
     $(foreach sm,$(ARCHITECTURES),-gencode arch=compute_$(sm),code=sm_$(sm)) \
@@ -46,9 +47,9 @@ $(BUILD)/shim/%.cu.o: %.cu $(BUILD)/cuda-settings | packages
 # With this folder on LD_LIBRARY_PATH, the shim is the driver and the back end.
 $(BUILD)/shim/libingot-cuda.so: $(CUDA_HOST) $(SHIM) $(patsubst %,$(BUILD)/shim/%.o,$(wildcard model/cuda/*.cu))
 	$(Q)$(CC) $(C_FLAGS) -shared -Wl,-Bsymbolic $^ $(LDFLAGS) -lstb -lm -o $@
-	$(Q)ln -sf $(@F) $(@D)/libcuda.so.1
+	$(Q)ln -sf $(@F) $(@D)/libcuda.so.1 && ln -sf $(@F) $(@D)/libnccl.so.2
 
-$(BUILD)/tests/shim_self_test: $(BUILD)/shim/tests/shim/self_test.cu.o $(SHIM)
+$(BUILD)/tests/shim_self_test: $(BUILD)/shim/tests/shim/self_test.cu.o $(filter-out %/nccl.c.o,$(SHIM))
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(C_FLAGS) $^ $(LDFLAGS) -lcmocka -lm -o $@
 

@@ -22,7 +22,7 @@ Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, int64
     int64_t wanted = most_tokens ? smaller(most_tokens, rows * seq) : rows * seq;
     AUTO(batch_close) Batch batch = batch_open(size);
     double sum = 0;
-    while (row < rows && tokens < wanted) {
+    for (int64_t pass = 0; row < rows && tokens < wanted; pass++) {
         TRY(stop_check());
         progress_show((double)tokens / (double)wanted, "validating");
         for (int64_t at = 0; at < size; at += seq) {
@@ -33,9 +33,11 @@ Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, int64
                 tokens += *target != NO_TARGET;
             }
         }
+        if (pass % ranks()->count != ranks()->rank) continue;
         TRY(model_losses(model, plan, batch.inputs, batch.targets, batch.losses));
         for (int64_t i = 0; i < size; i++) sum += batch.losses[i];
     }
+    ranks_combine(&sum, 1, SUM_OF_DOUBLES);
     double loss = sum / (double)tokens;
     *record = json_pack("{ss so so sI}", "event", "val", "loss", record_number(loss), "perplexity",
                         record_number(exp(loss)), "tokens", (json_int_t)tokens);

@@ -17,14 +17,15 @@ typedef struct {
 
 Status fit_tokens_per_step(Settings *settings) {
     int64_t usual = (int64_t)(settings->batch ? settings->batch : DEFAULT_BATCH) * settings->seq;
-    int64_t unit = settings->batch ? usual : settings->seq;
+    int64_t unit = (settings->batch ? usual : settings->seq) * ranks()->count;
     if (usual > MAX_PASS_TOKENS)
         return fail_usage("--batch x --seq is %s tokens; the most is %s", text_count(usual).text,
                           text_count(MAX_PASS_TOKENS).text);
-    if (!settings->tokens_per_step) settings->tokens_per_step = usual;
+    if (!settings->tokens_per_step) settings->tokens_per_step = usual * ranks()->count;
     if (settings->tokens_per_step % unit == 0) return OK;
-    return fail_usage("--tokens-per-step %s is not a multiple of %s (%s)", text_count(settings->tokens_per_step).text,
-                      settings->batch ? "--batch x --seq" : "--seq", text_count(unit).text);
+    return fail_usage("--tokens-per-step %s is not a multiple of %s%s (%s)", text_count(settings->tokens_per_step).text,
+                      settings->batch ? "--batch x --seq" : "--seq", ranks()->count > 1 ? " x ranks" : "",
+                      text_count(unit).text);
 }
 
 static bool fits(const Fitting *fitting) { return model_bytes(fitting->model) <= fitting->model->budget; }
@@ -51,7 +52,7 @@ static Status plan_batch(const Fitting *fitting, int rows, bool may_recompute) {
 
 /* Leaves the largest batch up to `most` planned that fits and divides a step, or else a batch of 1. */
 static Status plan_largest_batch(const Fitting *fitting, int most) {
-    int64_t seq = fitting->settings->seq, step_rows = fitting->settings->tokens_per_step / seq;
+    int64_t seq = fitting->settings->seq, step_rows = fitting->settings->tokens_per_step / seq / ranks()->count;
     for (int rows = most; rows > 0; rows--) {
         if (step_rows % rows) continue;
         TRY(plan_batch(fitting, rows, rows == 1 || rows * seq <= SMALL_PASS_TOKENS));

@@ -135,8 +135,9 @@ Status hellaswag_score(Hellaswag *benchmark, json_t **record) {
     EACH (pass, benchmark->passes) {
         TRY(stop_check());
         progress_show((double)(pass - benchmark->passes) / (double)arrlen(benchmark->passes), "HellaSwag");
-        TRY(score_pass(benchmark, pass, sums));
+        if ((pass - benchmark->passes) % ranks()->count == ranks()->rank) TRY(score_pass(benchmark, pass, sums));
     }
+    ranks_combine(sums, arrlen(benchmark->rows), SUM_OF_DOUBLES);
     *record = json_pack("{ss sf sf sI}", "event", "hellaswag", "acc", accuracy(benchmark, sums, false), "acc_norm",
                         accuracy(benchmark, sums, true), "examples", (json_int_t)arrlen(benchmark->items));
     return OK;

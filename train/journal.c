@@ -5,10 +5,12 @@
 
 #include "base/memory.h"
 #include "base/progress.h"
+#include "base/ranks.h"
 #include "base/text.h"
 #include "train/records.h"
 
 static void write_line(FILE *to, const char *prefix, const char *line) {
+    if (!ranks_is_first()) return;
     fprintf(to, "%s%s\n", prefix, line);
     fflush(to);
 }
@@ -17,7 +19,7 @@ static void take_notice(void *context, const char *line) {
     Journal *journal = context;
     progress_clear();
     write_line(stderr, "ingot: ", line);
-    if (journal->log)
+    if (journal->log || !ranks_is_first())
         write_line(journal->log, "ingot: ", line);
     else
         arrput(journal->early, memory_format("%s", line));
@@ -91,6 +93,7 @@ void journal_say(Journal *journal, const char *format, ...) {
 Status journal_record(Journal *journal, int64_t step, json_t *record) {
     json_auto_t *stamped = json_pack("{sO sI}", "event", json_object_get(record, "event"), "step", (json_int_t)step);
     json_object_update_new(stamped, record);
+    if (!ranks_is_first()) return OK;
     record_print(stamped, journal->metrics);
     if (fflush(journal->metrics) || ferror(journal->metrics))
         return fail_errno("cannot write %s", journal->metrics_path.text);

@@ -11,7 +11,8 @@ typedef struct {
     json_t *resumed; /* the events that the step resumed from already has, as keys */
 } Journal;
 
-/* From now on notices are kept for train.log too. Nothing is written yet. */
+/* Only the first rank opens its journal; the others' say and record nothing.
+ * From now on notices are kept for train.log too. Nothing is written yet. */
 void journal_start(Journal *journal);
 /* Opens the run's files to go on after `step`, dropping the records of later steps, which will be made again. */
 Status journal_open(Journal *journal, const char *run, int64_t step);

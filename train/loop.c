@@ -33,10 +33,12 @@ static Status queue_step(Loop *loop) {
     Trainer *trainer = loop->trainer;
     const Settings *settings = trainer->settings;
     int64_t step = ++loop->queued, seq = settings->seq, step_rows = settings->tokens_per_step / seq;
-    for (int64_t row = (step - 1) * step_rows; row < step * step_rows;) {
+    int64_t share = step_rows / ranks()->count, row = (step - 1) * step_rows + ranks()->rank * share, end = row + share;
+    while (row < end) {
         for (int64_t at = 0; at < settings->batch * seq; at += seq)
             TRY(loader_read(trainer->loader, row++, trainer->batch.inputs + at, trainer->batch.targets + at));
-        TRY(model_learn(&trainer->model, &trainer->plan, trainer->batch.inputs, trainer->batch.targets));
+        TRY((row < end ? model_accumulate : model_learn)(&trainer->model, &trainer->plan, trainer->batch.inputs,
+                                                         trainer->batch.targets));
     }
     UpdateSettings update = settings_for_step(settings, step);
     return model_update(&trainer->model, &trainer->plan, &update, (int)(step % MAILBOXES));
@@ -57,7 +59,7 @@ static Status finish_step(Loop *loop) {
     const Settings *settings = trainer->settings;
     StepReport report;
     TRY(model_collect(&trainer->model, (int)(++trainer->step % MAILBOXES), &report.outcome));
-    double now = clock_seconds(), peak = trainer->model.device->peak_flops;
+    double now = clock_seconds(), peak = trainer->model.device->peak_flops * ranks()->count;
     report.seconds = now - loop->timed_from;
     loop->timed_from = now;
     /* A process's first step also warms up, and can take a hundred times as long, so the second replaces it. */
@@ -101,21 +103,22 @@ static Status sample(Loop *loop) {
                           padding_record(&padding, &trainer->model.config, wall_share));
 }
 
-/* Does what is due at this step and is not among the events in `done`. */
+/* Does what is due at this step and is not among the first rank's events in `done`. */
 static Status evaluate_and_sample(Loop *loop, const json_t *done) {
     Trainer *trainer = loop->trainer;
     bool evaluates = evaluates_at(trainer, trainer->step);
     json_t *record;
-    if (evaluates && trainer->val_loader && !json_object_get(done, "val")) {
+    if (evaluates && trainer->val_loader && !ranks_most(json_object_get(done, "val") != NULL)) {
         TRY(evaluate_loss(&trainer->model, &trainer->plan, trainer->val_loader, trainer->settings->val_tokens,
                           &record));
         TRY(publish_evaluation(trainer, record));
     }
-    if (evaluates && trainer->hellaswag && !json_object_get(done, "hellaswag")) {
+    if (evaluates && trainer->hellaswag && !ranks_most(json_object_get(done, "hellaswag") != NULL)) {
         TRY(hellaswag_score(trainer->hellaswag, &record));
         TRY(publish_evaluation(trainer, record));
     }
-    return samples_at(trainer, trainer->step) && !json_object_get(done, "padding") ? sample(loop) : OK;
+    return ranks_is_first() && samples_at(trainer, trainer->step) && !json_object_get(done, "padding") ? sample(loop)
+                                                                                                       : OK;
 }
 
 /* A signal cuts this short, and a resume makes up for it unless the run is finished. */
@@ -127,7 +130,7 @@ static Status look_at_model(Loop *loop, const json_t *done) {
 static Status save(Loop *loop) {
     Trainer *trainer = loop->trainer;
     double start = clock_seconds();
-    TRY(trainer_save(trainer));
+    if (ranks_is_first()) TRY(trainer_save(trainer));
     loop->saved = trainer->step, loop->save_owed = false;
     journal_say(trainer->journal, "saved step %d in %s", (int)trainer->step,
                 text_duration(clock_seconds() - start).text);
@@ -135,7 +138,7 @@ static Status save(Loop *loop) {
 }
 
 static void refresh_report(const Trainer *trainer) {
-    if (report_write(trainer->run) != OK) notice("no report: %s", status_message());
+    if (ranks_is_first() && report_write(trainer->run) != OK) notice("no report: %s", status_message());
 }
 
 /* Whether the model must stay as this step leaves it for a while. */
@@ -168,6 +171,7 @@ static Status run_steps(Loop *loop) {
         if (runs_ahead && !pauses) TRY(queue_step(loop));
         TRY(finish_step(loop));
         if (pauses) TRY(pause_for_other_work(loop));
+        stop_agree();
     }
     return loop->saved == trainer->step ? OK : save(loop);
 }
@@ -177,7 +181,7 @@ Status trainer_run(Trainer *trainer) {
     Loop loop = {trainer, trainer->step, trainer->step,
                  .last = settings->stop_after ? smaller(settings->stop_after, settings->steps) : settings->steps};
     stop_defer_signals();
-    TRY(journal_open(trainer->journal, trainer->run, trainer->step));
+    if (ranks_is_first()) TRY(journal_open(trainer->journal, trainer->run, trainer->step));
     narrate_start(trainer);
     Status status = run_steps(&loop);
     if (status != OK) {

@@ -31,7 +31,8 @@ void narrate_start(const Trainer *trainer) {
                 text_count(settings->steps).text, text_count(settings->tokens_per_step).text,
                 text_count(settings->tokens_per_step / trainer->plan.tokens.rows).text, settings->batch, settings->seq,
                 settings->optimizer == OPTIMIZER_MUON ? "Muon" : "AdamW", settings->lr);
-    journal_say(journal, "device     %s, %s", model->device->name, PRECISION_NAMES[model->precision]);
+    journal_say(journal, ranks()->count > 1 ? "device     %s, %s, on each of %d ranks" : "device     %s, %s",
+                model->device->name, PRECISION_NAMES[model->precision], ranks()->count);
     journal_say(journal, "memory     %s of %s available%s", text_bytes(model_bytes(model)).text,
                 text_bytes(model->budget).text,
                 trainer->plan.request.recompute ? ", recomputing activations to fit" : "");

@@ -29,7 +29,7 @@ typedef struct {
 
     int val_every, sample_every, checkpoint_every; /* or UNSET; 0 is never */
     int64_t val_tokens;
-    int log_every, keep, stop_after;
+    int log_every, keep, stop_after, rank_timeout;
 
     SampleSettings sampling;
     Machine machine;

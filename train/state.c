@@ -14,7 +14,7 @@ static json_t *describe_data(const Trainer *trainer) {
 /* All that rounding depends on, besides the machine. */
 static json_t *describe_arithmetic(const Trainer *trainer) {
     const Model *model = &trainer->model;
-    return json_sprintf("%s in %s at batch %d", model->device->kind == DEVICE_CPU ? "a CPU" : "a GPU",
+    return json_sprintf("%d x %s in %s at batch %d", ranks()->count, model->device->kind == DEVICE_CPU ? "CPU" : "GPU",
                         PRECISION_NAMES[model->precision], trainer->settings->batch);
 }
 

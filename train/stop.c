@@ -9,9 +9,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/ranks.h"
 
 static sigset_t watched;
 static atomic_int noted;
+static int agreed;
 static atomic_bool deferring;
 
 /* Launchers and `timeout` may deliver one Ctrl-C twice, so only a later one is a person insisting. */
@@ -42,6 +44,8 @@ Status stop_watch_signals(void) {
 
 void stop_defer_signals(void) { deferring = true; }
 
-int stop_signal(void) { return noted; }
+void stop_agree(void) { agreed = (int)ranks_most(noted); }
 
-Status stop_check(void) { return noted ? fail("stopped by a signal") : OK; }
+int stop_signal(void) { return ranks()->count > 1 ? agreed : noted; }
+
+Status stop_check(void) { return stop_signal() ? fail("stopped by a signal") : OK; }

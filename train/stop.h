@@ -7,7 +7,9 @@ Status stop_watch_signals(void);
 /* Until now those signals ended the process, and from now on they are only noted. A second SIGINT, a second or more
  * after the first, still ends it at once. */
 void stop_defer_signals(void);
-/* The first signal noted, or 0. */
+/* Among several ranks, makes a signal that one has noted count for all. Every rank calls it together. */
+void stop_agree(void);
+/* The first signal noted, and agreed on, or 0. */
 int stop_signal(void);
 /* Fails once a signal has been noted, which cuts an evaluation short. */
 Status stop_check(void);

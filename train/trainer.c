@@ -76,6 +76,9 @@ Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint) {
     TRY(model_open(&trainer->model, &config, &settings->machine));
     TRY(open_data(trainer, checkpoint, config.vocab));
     if (checkpoint->step) TRY(trainer_check_data(trainer, checkpoint));
+    int64_t identity = (int64_t)((dataset_fingerprint(trainer->data) + checkpoint->step) >> 1);
+    if (ranks_least(identity) != ranks_most(identity))
+        return fail("the ranks see different data or checkpoints; they need one shared file system");
     TRY(settings_complete(settings, &config));
     TRY(compile(trainer));
     TRY(source ? load_weights(&trainer->model, source) : model_initialise(&trainer->model, settings->seed));

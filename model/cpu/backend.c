@@ -46,7 +46,8 @@ static void close_cpu(Device *device) { free(device); }
 
 static size_t available(Device *device) {
     (void)device;
-    return memory_available() / 10 * 9; /* the rest is for data, the libraries and everyone else */
+    return memory_available() / ranks()->local_count / 10 *
+           9; /* the rest is for data, the libraries and everyone else */
 }
 
 static Status allocate(Device *device, size_t bytes, void **memory) {
@@ -99,7 +100,8 @@ static Status launch(Device *device, void *executable) {
     for (const Op *op = list->ops; op < list->ops + list->count; op++) {
         if (op->kind == OP_FETCH && (errno = pthread_create(&fetcher, NULL, fetch, (void *)op)))
             return fail_errno("cannot start a thread");
-        if (op->kind == OP_AWAIT) pthread_join(fetcher, NULL);
+        if (op->kind == OP_COMBINE) ranks_combine(op->out.data, op->out.cols, op->combination);
+        if (op->kind == OP_AWAIT && fetcher) pthread_join(fetcher, NULL);
         if (KERNELS[op->kind].run) KERNELS[op->kind].run(op, device->pieces);
     }
     return OK;

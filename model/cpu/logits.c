@@ -29,7 +29,7 @@ void cpu_add_loss(const Op *op, int pieces) {
     (void)pieces;
     double sum = 0;
     for (int64_t row = 0; row < op->add_loss.losses.rows; row++) sum += *floats(op->add_loss.losses, row);
-    ((UpdateState *)op->add_loss.state.data)->loss_so_far += sum * op->alpha;
+    ((UpdateState *)op->add_loss.state.data)->loss_so_far += (float)sum * op->alpha;
 }
 
 /* The weight of the scores whose keys reach `least`: their number, or with `weights` the sum of those. */

@@ -15,11 +15,12 @@ static void close_cuda(Device *device) {
     EACH (attention, cuda->attentions) graph_close(&attention->graph);
     arrfree(cuda->attentions);
     if (cuda->cudnn) cudnnDestroy(cuda->cudnn);
+    collective_close(&cuda->collective);
     products_close(&cuda->products);
     for (int i = 0; i < COUNT_OF(cuda->copied) && cuda->copied[i]; i++) cudaEventDestroy(cuda->copied[i]);
     if (cuda->pinned) cudaFreeHost(cuda->pinned);
     if (cuda->branched) cudaEventDestroy(cuda->branched);
-    if (cuda->fetched) cudaEventDestroy(cuda->fetched);
+    if (cuda->joined) cudaEventDestroy(cuda->joined);
     if (cuda->side) cudaStreamDestroy(cuda->side);
     if (cuda->stream) cudaStreamDestroy(cuda->stream);
     free(cuda);
@@ -103,16 +104,17 @@ static double peak_flops(const char *name) {
     return 0;
 }
 
-static Status start(Cuda *cuda, const struct cudaDeviceProp *properties) {
-    TRY_CUDA(cudaSetDevice(0));
+static Status start(Cuda *cuda, int index, const struct cudaDeviceProp *properties) {
+    TRY_CUDA(cudaSetDevice(index));
     TRY_CUDA(cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking));
     TRY_CUDA(cudaStreamCreateWithFlags(&cuda->side, cudaStreamNonBlocking));
     TRY_CUDA(cudaEventCreateWithFlags(&cuda->branched, cudaEventDisableTiming));
-    TRY_CUDA(cudaEventCreateWithFlags(&cuda->fetched, cudaEventDisableTiming));
+    TRY_CUDA(cudaEventCreateWithFlags(&cuda->joined, cudaEventDisableTiming));
     TRY(pin(SEGMENTS * SEGMENT_BYTES + MAILBOXES * MAILBOX_BYTES, (void **)&cuda->pinned));
     for (int i = 0; i < COUNT_OF(cuda->copied); i++)
         TRY_CUDA(cudaEventCreateWithFlags(&cuda->copied[i], cudaEventDisableTiming));
     TRY(products_open(&cuda->products, cuda->stream, properties->multiProcessorCount));
+    if (ranks()->count > 1) TRY(collective_open(&cuda->collective, cuda->stream));
     cudnnStatus_t status = cudnnCreate(&cuda->cudnn);
     if (!status) status = cudnnSetStream(cuda->cudnn, cuda->stream);
     return status ? fail("cuDNN failed to start: %s", cudnnGetErrorString(status)) : OK;
@@ -124,7 +126,8 @@ static Status open_cuda(Device **device, bool *present) {
     struct cudaDeviceProp properties;
     int count;
     TRY_CUDA(cudaGetDeviceCount(&count));
-    TRY_CUDA(cudaGetDeviceProperties(&properties, 0));
+    int index = ranks()->local_rank % (int)larger(count, 1); /* a launcher may show each rank only its own */
+    TRY_CUDA(cudaGetDeviceProperties(&properties, index));
     int generation = 10 * properties.major + properties.minor;
     if (generation < 80) return fail("%s is sm_%d, and sm_80 or newer is needed", properties.name, generation);
     *present = true;
@@ -133,7 +136,7 @@ static Status open_cuda(Device **device, bool *present) {
     cuda->device =
         (Device){&backend, DEVICE_CUDA, .peak_flops = peak_flops(properties.name), .has_fp8 = generation >= 89};
     snprintf(cuda->device.name, sizeof cuda->device.name, "%s (sm_%d)", properties.name, generation);
-    Status status = start(cuda, &properties);
+    Status status = start(cuda, index, &properties);
     if (status == OK) *device = &cuda->device;
     if (status != OK) close_cuda(&cuda->device);
     return status;

@@ -1,5 +1,7 @@
-/* The CUDA back end's state. All work goes to one stream, but for fetches, which branch off it inside a graph. */
+/* The CUDA back end's state. All work goes to one stream, but for fetches and sums over ranks, which branch off it
+ * inside a graph. */
 #pragma once
+#include "model/cuda/collective.h"
 #include "model/cuda/flash.h"
 #include "model/cuda/product.h"
 #include "model/device.h"
@@ -15,11 +17,12 @@ typedef struct {
 typedef struct {
     Device device;
     cudaStream_t stream, side;
-    cudaEvent_t branched, fetched;
+    cudaEvent_t branched, joined;
     char *pinned; /* the segments, then the mailboxes */
     cudaEvent_t copied[SEGMENTS + MAILBOXES];
     int next_segment;
 
+    Collective *collective; /* NULL with one rank */
     Products products;
     cudnnHandle_t cudnn;
     Attention *attentions; /* growable array, one for each shape met */

@@ -91,11 +91,16 @@ static void read_into_pinned(void *argument) {
 }
 
 static Status queue_fetch(Cuda *cuda, const Op *op) {
-    TRY_CUDA(cudaEventRecord(cuda->branched, cuda->stream));
-    TRY_CUDA(cudaStreamWaitEvent(cuda->side, cuda->branched, 0));
     if (op->fetch->read) TRY_CUDA(cudaLaunchHostFunc(cuda->side, read_into_pinned, (void *)op->fetch));
     TRY_CUDA(cudaMemcpyAsync(op->out.data, op->fetch->host, view_bytes(op->out), cudaMemcpyHostToDevice, cuda->side));
-    TRY_CUDA(cudaEventRecord(cuda->fetched, cuda->side));
+    return OK;
+}
+
+static Status queue_beside(Cuda *cuda, const Op *op) {
+    TRY_CUDA(cudaEventRecord(cuda->branched, cuda->stream));
+    TRY_CUDA(cudaStreamWaitEvent(cuda->side, cuda->branched, 0));
+    TRY(op->kind == OP_FETCH ? queue_fetch(cuda, op) : collective_run(cuda->collective, op, cuda->side));
+    TRY_CUDA(cudaEventRecord(cuda->joined, cuda->side));
     return OK;
 }
 
@@ -110,9 +115,9 @@ static Status queue_int8_product(Cuda *cuda, const Op *op) {
 
 static Status queue(Cuda *cuda, const Op *op) {
     if (int8_uses_library(op)) return queue_int8_product(cuda, op);
-    if (op->kind == OP_FETCH) return queue_fetch(cuda, op);
+    if (op->kind == OP_FETCH || op->kind == OP_COMBINE) return queue_beside(cuda, op);
     if (op->kind == OP_AWAIT)
-        return cuda_status(cudaStreamWaitEvent(cuda->stream, cuda->fetched, 0), "cudaStreamWaitEvent");
+        return cuda_status(cudaStreamWaitEvent(cuda->stream, cuda->joined, 0), "cudaStreamWaitEvent");
     if (op->kind == OP_PRODUCT) return products_run(&cuda->products, op);
     Graph *graph = flash_graph(cuda, op);
     return graph ? flash_run(graph, op) : cuda_status(KERNELS[op->kind].run(op, cuda->stream), "a kernel's launch");

@@ -75,7 +75,7 @@ __global__ static void __launch_bounds__(1024)
     float sum = 0;
     for (int64_t i = threadIdx.x; i < count; i += blockDim.x) sum += losses[i];
     sum = block_reduce<SUM>(sum);
-    if (threadIdx.x == 0) state->loss_so_far += (double)sum * scale;
+    if (threadIdx.x == 0) state->loss_so_far += sum * scale;
 }
 
 cudaError_t cuda_add_loss(const Op *op, cudaStream_t stream) {
@@ -86,9 +86,7 @@ cudaError_t cuda_add_loss(const Op *op, cudaStream_t stream) {
 
 /* ---- Choosing a token. A thread keeps to its own ids, so only the reductions need barriers. ---- */
 
-#define OWN_IDS(id, count)                                                                                             \
-    _Pragma("unroll 8") for (int id = threadIdx.x; id < (count);                                                       \
-                             id += blockDim.x)
+#define OWN_IDS(id, count) _Pragma("unroll 8") for (int id = threadIdx.x; id < (count); id += blockDim.x)
 
 /* The weight of the scores whose keys reach `least`: their number, or their probability before normalising. */
 DEVICE float weight_from(const float *scores, int vocab, bool by_probability, uint32_t least) {

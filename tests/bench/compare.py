@@ -305,6 +305,7 @@ def list_checks(bench: Bench) -> dict[str, Checks]:
         },
         "gpu-targets": {
             "124M bf16": partial(gpu_speed, bench, sizes["124M"], "bf16", 1.1),
+            "two ranks on one card": partial(test_program, bench, "test_cuda_ranks"),
             "124M fp8": partial(gpu_speed, bench, sizes["124M"], "fp8", 1.5),
             "fp8 validation loss": partial(fp8_learning, bench),
             "fast recipe": partial(fast_recipe, bench),

@@ -178,7 +178,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
     PASS(check_stream(stream));
     cudaStream_t other = event ? event->captured_on : NULL;
-    CUDA_REQUIRE(other && !flags && (other->capture ? !stream->origin : other->origin == stream), cudaErrorNotSupported,
+    CUDA_REQUIRE(other && !flags && (other->capture ? stream != other : other->origin == stream), cudaErrorNotSupported,
                  "neither a branch nor a join");
     if (other->capture) return stream->origin = other, cudaSuccess;
     push_all(&stream->capture->tasks, &other->branch);

@@ -1,0 +1,70 @@
+#include "base/ranks.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+static Ranks own = {0, 1, 0, 1};
+static const MpiLibrary *mpi;
+static _Atomic double combined_at;
+static int timeout;
+
+/* Slurm sets its step's count only under srun, so a batch script that starts one process is no launcher. */
+static long launched_count(void) {
+    const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", NULL};
+    for (const char *const *name = names; *name; name++) {
+        const char *count = getenv(*name);
+        if (count) return strtol(count, NULL, 10);
+    }
+    return 1;
+}
+
+/* The main thread may be stuck inside MPI or NCCL, where nothing can be told to give up. */
+static void *watch_for_silence(void *unused) {
+    while (clock_seconds() - combined_at < timeout) sleep(1);
+    fprintf(stderr, "ingot: rank %d: the ranks have not met for %d s (--rank-timeout), so one is dead or hung\n",
+            own.rank, timeout);
+    _exit(FAILED);
+    return unused;
+}
+
+Status ranks_join(int timeout_seconds) {
+    long launched = launched_count();
+    if (launched <= 1) return OK;
+    void *library = dlopen("libingot-mpi.so", RTLD_NOW | RTLD_GLOBAL);
+    mpi = library ? dlsym(library, "mpi_library") : NULL;
+    if (!mpi)
+        return fail("started as one of %ld ranks, but ingot was built without MPI or cannot load it (%s)", launched,
+                    dlerror());
+    combined_at = clock_seconds();
+    timeout = timeout_seconds;
+    pthread_t watchdog;
+    if ((errno = pthread_create(&watchdog, NULL, watch_for_silence, NULL)))
+        return mpi = NULL, fail_errno("cannot start a thread");
+    pthread_detach(watchdog);
+    own = mpi->start();
+    if (own.count == launched) return OK;
+    return fail("the launcher started %ld ranks, but MPI sees %d; under Slurm, try srun --mpi=pmix", launched,
+                own.count);
+}
+
+void ranks_leave(Status status) {
+    if (mpi) mpi->finish(status);
+}
+
+const Ranks *ranks(void) { return &own; }
+
+void ranks_combine(void *values, int64_t count, Combination how) {
+    if (!mpi) return;
+    mpi->combine(values, count, how);
+    combined_at = clock_seconds();
+}
+
+int64_t ranks_most(int64_t value) {
+    ranks_combine(&value, 1, MOST_OF_INT64S);
+    return value;
+}

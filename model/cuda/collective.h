@@ -1,0 +1,13 @@
+/* Sums across ranks through NCCL, which is loaded only when there are several. */
+#pragma once
+#include "model/cuda/check.h"
+#include "model/ops.h"
+
+typedef struct Collective Collective;
+
+/* Every rank calls this together. */
+Status collective_open(Collective **collective, cudaStream_t stream);
+void collective_close(Collective **collective);
+
+/* Queues an OP_COMBINE. */
+Status collective_run(Collective *collective, const Op *op, cudaStream_t stream);
