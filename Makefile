@@ -40,7 +40,7 @@ endef
 
 GPU_JOBS := gpu-check gpu-targets gpu-sampling gpu-sizes
 
-.PHONY: all run test test-programs $(GPU_JOBS) bench lint fuzz install dist clean packages
+.PHONY: all run test test-programs $(GPU_JOBS) gpu-kit bench lint fuzz install dist clean packages
 .DELETE_ON_ERROR:
 ifneq ($(filter clean,$(MAKECMDGOALS)),)
 .NOTPARALLEL:
@@ -86,6 +86,10 @@ COMPARE = $(PYTHON) tests/bench/compare.py --build $(BUILD) --tokenizer $(TOKENI
 
 $(GPU_JOBS): test-programs
 	$(Q)$(COMPARE) $@
+
+gpu-kit: test-programs
+	$(Q)tools/install-packages dist
+	$(Q)tools/gpu-kit $(BUILD) $(TOKENIZER)
 
 bench: all
 	$(Q)$(COMPARE) cpu
