@@ -1,7 +1,9 @@
 #include "tests/launch.h"
 
 void require_mpi(void) {
-    if (shell("test -e \"$BUILD_FOLDER/libingot-mpi.so\" && mpirun --version | grep 'Open MPI'")) skip();
+    if (shell("find \"$BUILD_FOLDER\" \"$BUILD_FOLDER/../lib\" -maxdepth 2 -name libingot-mpi.so | grep . && mpirun "
+              "--version | grep 'Open MPI'"))
+        skip();
     assert_shell(0, "for i in 0 1 2 3 0 1 2; do echo '{\"ctx\": \"the\", \"endings\": [\"a\", \"cat\", \"e e\", "
                     "\"zq\"], \"label\": '$i'}'; done >items.jsonl");
 }

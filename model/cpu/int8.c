@@ -4,7 +4,7 @@
 
 #include "model/cpu/kernels.h"
 
-enum { STRIP = 128, TOGETHER = 4 }; /* output channels */
+enum { STRIP = 128 /* output channels */, PREFETCH_BYTES = 8192, RUN = 4 * LANES /* the weights in one vector */ };
 
 VECTORISED void smooth_row(const Op *op, int64_t row) {
     const float *in = floats(op->smooth.in, row), *scales = op->smooth.scales.data, *offsets = op->smooth.offsets.data;
@@ -34,34 +34,34 @@ static int64_t scratch_floats(const Op *op) {
 
 size_t cpu_product_int8_scratch(const Op *op) { return omp_get_max_threads() * scratch_floats(op) * sizeof(float); }
 
-/* sums[i] = the row of `in`, floats or int8, times channel i. Several channels go together to keep the adders busy. */
-#define DOT_CHANNELS(Sum, in, channels, count, depth, sums)                                                            \
-    do {                                                                                                               \
-        const int8_t *w0 = (channels), *w1 = w0 + smaller(1, (count)-1) * (depth);                                     \
-        const int8_t *w2 = w0 + smaller(2, (count)-1) * (depth), *w3 = w0 + ((count)-1) * (depth);                     \
-        Sum s0 = 0, s1 = 0, s2 = 0, s3 = 0;                                                                            \
-        _Pragma("omp simd reduction(+ : s0, s1, s2, s3)") for (int64_t k = 0; k < (depth); k++) {                      \
-            s0 += (in)[k] * w0[k], s1 += (in)[k] * w1[k], s2 += (in)[k] * w2[k], s3 += (in)[k] * w3[k];                \
-        }                                                                                                              \
-        (sums)[0] = (float)s0, (sums)[1] = (float)s1, (sums)[2] = (float)s2, (sums)[3] = (float)s3;                    \
-    } while (0)
+EVERYWHERE float dot_floats(const float *in, const int8_t *channel, int64_t depth) {
+    float lanes[RUN] = {0}, rest = 0;
+    int64_t at = 0;
+    for (; at + RUN <= depth; at += RUN)
+        EACH_LANE (i, RUN) lanes[i] += in[at + i] * (float)channel[at + i];
+    for (; at < depth; at++) rest += in[at] * (float)channel[at];
+    EACH_LANE (i, LANES) lanes[i] = (lanes[i] + lanes[i + LANES]) + (lanes[i + 2 * LANES] + lanes[i + 3 * LANES]);
+    return fold_sum(lanes) + rest;
+}
 
-/* One read of the weights and no copy of them. */
+EVERYWHERE float dot_integers(const int8_t *in, const int8_t *channel, int64_t depth) {
+    int32_t sum = 0;
+    for (int64_t at = 0; at < depth; at++) sum += in[at] * channel[at];
+    return (float)sum;
+}
+
+/* One read of the weights, a channel at a time. */
 VECTORISED void add_directly(const Op *op, Tile tile, float step) {
     int64_t depth = op->product.a.cols;
     const float *scales = op->product.b_scale.data;
-    for (int64_t col = tile.col; col < tile.col + tile.cols; col += TOGETHER) {
-        const int8_t *channels = (const int8_t *)op->product.b.data + col * depth;
-        int64_t count = smaller(TOGETHER, tile.col + tile.cols - col);
-        for (int64_t at = 0; at < TOGETHER * depth; at += 64)
-            __builtin_prefetch(channels + 2 * TOGETHER * depth + at, 0, 2);
+    for (int64_t col = tile.col; col < tile.col + tile.cols; col++) {
+        const int8_t *channel = (const int8_t *)op->product.b.data + col * depth;
+        for (int64_t at = 0; at < depth; at += RUN) __builtin_prefetch(channel + PREFETCH_BYTES + at, 0, 2);
         for (int64_t row = tile.row; row < tile.row + tile.rows; row++) {
-            float sums[TOGETHER], *out = (float *)op->out.data + row * op->out.row_stride + col;
-            if (op->product.a.dtype == I8)
-                DOT_CHANNELS(int32_t, (const int8_t *)op->product.a.data + row * depth, channels, count, depth, sums);
-            else
-                DOT_CHANNELS(float, (const float *)op->product.a.data + row * depth, channels, count, depth, sums);
-            for (int64_t i = 0; i < count; i++) out[i] += sums[i] * scales[col + i] * step;
+            float sum = op->product.a.dtype == I8
+                            ? dot_integers((const int8_t *)op->product.a.data + row * depth, channel, depth)
+                            : dot_floats((const float *)op->product.a.data + row * depth, channel, depth);
+            ((float *)op->out.data)[row * op->out.row_stride + col] += sum * scales[col] * step;
         }
     }
 }

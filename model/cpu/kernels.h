@@ -47,29 +47,53 @@ typedef struct {
 void cpu_multiply(int64_t m, int64_t n, int64_t k, float alpha, Operand a, Operand b, float beta, float *out,
                   int64_t out_leading);
 
+/* Reductions keep LANES running values and fold them at the end. OpenMP's own fold is serial, and outweighs a short
+ * row. */
+enum { LANES = 16 };
+
+#define EACH_LANE(lane, count)                                                                                         \
+    _Pragma("omp simd") for (int lane = 0; lane < (count); lane++) /* NOLINT(bugprone-macro-parentheses) */
+
+EVERYWHERE float fold_sum(const float *lanes) {
+    float half[LANES / 2], quarter[LANES / 4];
+    EACH_LANE (i, LANES / 2) half[i] = lanes[i] + lanes[i + LANES / 2];
+    EACH_LANE (i, LANES / 4) quarter[i] = half[i] + half[i + LANES / 4];
+    return (quarter[0] + quarter[2]) + (quarter[1] + quarter[3]);
+}
+
+EVERYWHERE float greater(float a, float b) { return a > b ? a : b; }
+
 EVERYWHERE float largest_of(const float *values, int64_t count) {
-    float most = -INFINITY;
-#pragma omp simd reduction(max : most)
-    for (int64_t i = 0; i < count; i++) most = values[i] > most ? values[i] : most;
+    float lanes[LANES], half[LANES / 2], quarter[LANES / 4];
+    int64_t at = 0;
+    EACH_LANE (i, LANES) lanes[i] = -INFINITY;
+    for (; at + LANES <= count; at += LANES)
+        EACH_LANE (i, LANES) lanes[i] = greater(values[at + i], lanes[i]);
+    EACH_LANE (i, LANES / 2) half[i] = greater(lanes[i], lanes[i + LANES / 2]);
+    EACH_LANE (i, LANES / 4) quarter[i] = greater(half[i], half[i + LANES / 4]);
+    float most = greater(greater(quarter[0], quarter[2]), greater(quarter[1], quarter[3]));
+    for (; at < count; at++) most = greater(values[at], most);
     return most;
 }
 
 /* values = exp(values - shift); returns their sum. */
 EVERYWHERE float exponentiate(float *values, int64_t count, float shift) {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < count; i++) {
-        values[i] = exponential(values[i] - shift);
-        sum += values[i];
-    }
-    return sum;
+    float lanes[LANES] = {0}, rest = 0;
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        EACH_LANE (i, LANES) lanes[i] += values[at + i] = exponential(values[at + i] - shift);
+    for (; at < count; at++) rest += values[at] = exponential(values[at] - shift);
+    return fold_sum(lanes) + rest;
 }
 
 EVERYWHERE float dot(const float *a, const float *b, int64_t count) {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < count; i++) sum += a[i] * b[i];
-    return sum;
+    float lanes[LANES] = {0}, others[LANES] = {0}, rest = 0; /* two chains of adds overlap */
+    int64_t at = 0;
+    for (; at + 2 * LANES <= count; at += 2 * LANES)
+        EACH_LANE (i, LANES) lanes[i] += a[at + i] * b[at + i], others[i] += a[at + LANES + i] * b[at + LANES + i];
+    for (; at < count; at++) rest += a[at] * b[at];
+    EACH_LANE (i, LANES) lanes[i] += others[i];
+    return fold_sum(lanes) + rest;
 }
 
 EVERYWHERE void add_scaled(float *restrict to, float factor, const float *restrict from, int64_t count) {

@@ -4,7 +4,7 @@
 
 #include "model/cpu/kernels.h"
 
-enum { TILE_COLS = 768, SMALLEST_TILE = 32, LANES = 16, STREAMS = 8 };
+enum { TILE_COLS = 768, SMALLEST_TILE = 32, STREAMS = 8 };
 
 typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
@@ -21,6 +21,7 @@ VECTORISED void add_few_rows(int64_t m, int64_t n, int64_t k, Operand a, Operand
             Lanes lines[STREAMS];
             for (int i = 0; i < STREAMS; i++) {
                 const float *line = b.values + (first + i) * b.leading + col;
+
                 __builtin_prefetch(line + STREAMS * b.leading, 0, 2);
                 lines[i] = *(const Lanes *)line;
             }
@@ -47,12 +48,7 @@ VECTORISED void add_few_rows_transposed(int64_t m, int64_t n, int64_t k, Operand
                 for (int i = 0; i < STREAMS; i++)
                     sums[i] += values * *(const Lanes *)(b.values + (col + i) * b.leading + at);
             }
-            for (int i = 0; i < STREAMS; i++) {
-                float sum = 0;
-#pragma omp simd reduction(+ : sum)
-                for (int lane = 0; lane < LANES; lane++) sum += sums[i][lane];
-                out[row * out_leading + col + i] += sum;
-            }
+            for (int i = 0; i < STREAMS; i++) out[row * out_leading + col + i] += fold_sum((const float *)&sums[i]);
         }
 }
 
