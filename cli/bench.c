@@ -115,6 +115,7 @@ static Status sweep(const Options *options, int vocab) {
     AUTO_STRINGS char **names = NULL;
     Settings settings = options->run;
     settings.sampling.kind = SAMPLER_PADDED;
+    settings.sampling.samples = 1; /* so that every batch size takes the same number of forwards */
     if (!settings.batch) settings.batch = DEFAULT_BATCH;
     for (ChartSeries *pair = panel.series; pair < panel.series + 2 * SWEPT_BATCHES && settings.batch;
          pair += 2, settings.batch /= 4) {

@@ -140,6 +140,7 @@ static Status check_unchanged(const Option *option, Options *options, const json
     size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(12);
     AUTO_FREE char *was = json_dumps(saved, flags);
     AUTO_FREE char *now = json_dumps(given, flags);
+    if (was && now && !strcmp(was, now)) return OK; /* a default such as lr / 10, typed as it prints */
     return fail_usage("--%s is %s here but %s in the run, and a resume cannot change it. Leave it out, or start a new "
                       "run from these weights with --init",
                       option->name, now, was ? was : "not set");
@@ -151,7 +152,8 @@ Status options_merge_saved(Options *options, const json_t *saved) {
         if (option->persistence == PASSING) continue;
         const json_t *value = json_object_get(saved, option->name);
         if (options->given[i] && option->persistence == FIXED) TRY(check_unchanged(option, options, value));
-        if (!options->given[i] && value && set_from_json(option, options, value) != OK)
+        bool takes_saved = !options->given[i] || (option->persistence == FIXED && option->type == REAL);
+        if (takes_saved && value && set_from_json(option, options, value) != OK)
             return fail_within("the checkpoint's settings are not valid");
     }
     return OK;

@@ -93,10 +93,10 @@ static View logits(const Gpt2 *gpt, View hidden, DType dtype) {
 static void pick_head(const Gpt2 *gpt, View hidden) {
     Plan *plan = gpt->plan;
     const Request *request = &plan->request;
-    if (!request->cached_tokens)
-        hidden = plan_append(plan, (Op){OP_GATHER, .out = activation(gpt, request->picks, hidden.cols),
-                                        .gather = {hidden, plan->places}})
-                     ->out;
+    if (!request->cached_tokens) { /* only each row's last position needs logits */
+        Op gather = {OP_GATHER, .out = activation(gpt, request->picks, hidden.cols), .gather = {hidden, plan->places}};
+        hidden = plan_append(plan, gather)->out;
+    }
     plan->streams = plan_claim(plan, SPACE_PORTS, BYTES, request->picks, sizeof(uint64_t));
     plan->picked = plan_claim(plan, SPACE_PORTS, I32, request->picks, 1);
     plan_append(plan, (Op){OP_PICK, .out = plan->picked,

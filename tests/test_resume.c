@@ -52,7 +52,7 @@ static void what_would_change_the_training_is_refused_by_name(void **state) {
     assert_fails(1, "--resume run", TRAIN "--out run");
     assert_fails(1, "data has changed", "mv text.txt moved.txt && tr c b <moved.txt >text.txt && " RESUME "run");
     assert_contains(shell_errors(), "text.txt");
-    assert_shell(0, RESUME "run --data moved.txt --lr 0.003");
+    assert_shell(0, RESUME "run --data moved.txt --lr 0.003 --min-lr 0.0003");
     assert_same_training("run", "straight");
 }
 

@@ -123,7 +123,9 @@ static Status list_candidates(Products *products, const Op *op, cublasLtMatmulHe
     uint64_t workspace = WORKSPACE_BYTES;
     uint32_t aligned[] = {alignment(op->product.b), alignment(op->product.a), alignment(addend_of(op)),
                           alignment(op->out)};
-    uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE; /* a split sum stays in fp32, and has an order */
+    /* A split sum stays in fp32. Every scheme adds its parts in a fixed order. */
+    uint32_t reductions =
+        op->out.dtype == F32 ? CUBLASLT_REDUCTION_SCHEME_MASK : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     TRY(describe(op, &it));
     TRY_BLAS(cublasLtMatmulPreferenceCreate(&it.preference));
     PREFER(it.preference, MAX_WORKSPACE_BYTES, workspace);
