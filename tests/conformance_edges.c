@@ -174,7 +174,7 @@ void offloading_changes_no_bit(void **state) {
     for (int i = 0; i < 2 * COUNT_OF(rooms); i++) {
         i % 2 ? unsetenv("SHIM_LATE_BRANCHES") : setenv("SHIM_LATE_BRANCHES", "1", 1);
         AUTO_FREE float *offloaded = losses_with_room_for(subject, rooms[i / 2][0], rooms[i / 2][1]);
-        assert_int_equal(memcmp(resident, offloaded, 32 * sizeof *resident), 0);
+        assert_memory_equal(resident, offloaded, 32 * sizeof *resident);
     }
 }
 

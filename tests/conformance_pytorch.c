@@ -30,27 +30,32 @@ static void fixture_close(Fixture *fixture) {
     source_close(&fixture->initial);
 }
 
-static float number_at(const json_t *list, size_t index) { return (float)json_number_value(json_array_get(list, index)); }
+static float number_at(const json_t *list, size_t index) {
+    return (float)json_number_value(json_array_get(list, index));
+}
 
 static void fill_rows(const Fixture *fixture, int step, int first_row, int rows, Batch *batch) {
     int seq = fixture->config.context;
     for (int i = 0; i < rows * seq; i++) {
-        const json_t *row = json_array_get(json_array_get(json_object_get(fixture->expected, "batches"), step), first_row + i / seq);
+        const json_t *row =
+            json_array_get(json_array_get(json_object_get(fixture->expected, "batches"), step), first_row + i / seq);
         batch->inputs[i] = (int32_t)number_at(row, i % seq), batch->targets[i] = (int32_t)number_at(row, i % seq + 1);
     }
 }
 
 static void compile(Compiled *compiled, const Fixture *fixture, const Subject *subject, int rows, Optimizer optimizer) {
     int seq = fixture->config.context;
-    compiled_open(compiled, fixture->config, subject->machine, (Request){rows, seq, .losses = true, .tokens_per_step = ROWS * seq, .optimizer = optimizer});
+    compiled_open(compiled, fixture->config, subject->machine,
+                  (Request){rows, seq, .losses = true, .tokens_per_step = ROWS * seq, .optimizer = optimizer});
     assert_ok(load_weights(&compiled->model, fixture->initial));
 }
 
 /* Compares each parameter with a fixture's; given `start`, how far each has moved from there. */
-static void assert_parameters(const Model *model, float *actual, const char *fixture, const float *start, double tolerance) {
+static void assert_parameters(const Model *model, float *actual, const char *fixture, const float *start,
+                              double tolerance) {
     AUTO(source_close) Source *source = NULL;
     assert_ok(source_open(path_join(repository_path("tests/fixtures").text, fixture).text, &source));
-    EACH(param, model->params.list) {
+    EACH (param, model->params.list) {
         int64_t count = param->rows * param->cols;
         AUTO_FREE float *expected = memory_zeroed(count, sizeof *expected);
         float *ours = actual + param->offset;
@@ -99,8 +104,10 @@ static void assert_ten_steps(const Subject *subject, Optimizer optimizer, const 
             assert_ok(model_learn(&compiled.model, &compiled.plan, batch.inputs, batch.targets));
         }
         UpdateState outcome = compiled_update(&compiled, (float)rate, (float)decay);
-        assert_below(fabs(outcome.loss / number_at(json_object_get(history, "losses"), step) - 1), tolerance / 10, "the loss");
-        assert_below(fabs(outcome.gradient_norm / number_at(json_object_get(history, "norms"), step) - 1), tolerance, "the norm");
+        assert_below(fabsf(outcome.loss / number_at(json_object_get(history, "losses"), step) - 1), tolerance / 10,
+                     "the loss");
+        assert_below(fabsf(outcome.gradient_norm / number_at(json_object_get(history, "norms"), step) - 1), tolerance,
+                     "the norm");
     }
     AUTO_FREE float *weights = compiled_export(&compiled, model_master_space(&compiled.model));
     assert_parameters(&compiled.model, weights, name, start, 3 * tolerance);
@@ -117,9 +124,11 @@ void ten_muon_steps_match_pytorch(void **state) {
     assert_ten_steps(subject, OPTIMIZER_MUON, "muon", subject->tolerance + pytorch_rounding);
 }
 
-static void assert_greedy(const Fixture *fixture, const Subject *subject, SampleSettings settings, Token **prompts, const char *name) {
+static void assert_greedy(const Fixture *fixture, const Subject *subject, SampleSettings settings, Token **prompts,
+                          const char *name) {
     const json_t *expected = json_object_get(fixture->expected, name);
-    settings.samples = 1, settings.ignore_eos = true, settings.max_new_tokens = (int)json_array_size(json_array_get(expected, 0));
+    settings.samples = 1, settings.ignore_eos = true,
+    settings.max_new_tokens = (int)json_array_size(json_array_get(expected, 0));
     AUTO(model_close) Model model;
     assert_ok(model_open(&model, &fixture->config, &subject->machine));
     AUTO(sampler_close) Sampler *sampler = sampler_open(&model, &settings, prompts, 0, fixture->config.context);
@@ -129,9 +138,10 @@ static void assert_greedy(const Fixture *fixture, const Subject *subject, Sample
     assert_ok(sampler_bind(sampler, NULL));
     Padding padding;
     assert_ok(sampler_run(sampler, 0, NULL, NULL, &padding));
-    EACH(sample, sampler_samples(sampler)) {
+    EACH (sample, sampler_samples(sampler)) {
         assert_int_equal(arrlen(sample->tokens), settings.max_new_tokens);
-        for (int i = 0; i < settings.max_new_tokens; i++) assert_int_equal(sample->tokens[i], number_at(json_array_get(expected, sample->prompt), i));
+        for (int i = 0; i < settings.max_new_tokens; i++)
+            assert_int_equal(sample->tokens[i], number_at(json_array_get(expected, sample->prompt), i));
     }
 }
 
@@ -141,13 +151,15 @@ void every_sampler_gives_transformers_greedy_tokens(void **state) {
     AUTO_ARRAY Token **prompts = NULL;
     size_t index;
     const json_t *prompt;
-    json_array_foreach(json_object_get(fixture.expected, "prompts"), index, prompt) {
+    json_array_foreach (json_object_get(fixture.expected, "prompts"), index, prompt) {
         arrput(prompts, NULL);
         for (size_t i = 0; i < json_array_size(prompt); i++) arrput(arrlast(prompts), (Token)number_at(prompt, i));
     }
     for (SamplerKind kind = 0; kind < SAMPLER_KINDS; kind++) {
-        assert_greedy(&fixture, subject, (SampleSettings){kind, .choice = {.top_p = 1, .repetition_penalty = 1}}, prompts, "greedy");
-        assert_greedy(&fixture, subject, (SampleSettings){kind, .choice = {.top_p = 1, .repetition_penalty = 1.5F}}, prompts, "penalised");
+        assert_greedy(&fixture, subject, (SampleSettings){kind, .choice = {.top_p = 1, .repetition_penalty = 1}},
+                      prompts, "greedy");
+        assert_greedy(&fixture, subject, (SampleSettings){kind, .choice = {.top_p = 1, .repetition_penalty = 1.5F}},
+                      prompts, "penalised");
     }
-    EACH(tokens, prompts) arrfree(*tokens);
+    EACH (tokens, prompts) arrfree(*tokens);
 }

@@ -9,10 +9,10 @@ bool require_gpu(void);
 /* |actual - expected| / |expected|, in the 2-norm. Elements that are NaN in both are left out. */
 double relative_error(const float *actual, const float *expected, int64_t count);
 
-#define assert_below(value, limit, what) \
-    do { \
-        double value_ = (value); \
-        if (!(value_ <= (limit))) fail_msg("%s: %g is past %g", what, value_, (double)(limit)); \
+#define assert_below(value, limit, what)                                                                               \
+    do {                                                                                                               \
+        double value_ = (value);                                                                                       \
+        if (!(value_ <= (limit))) fail_msg("%s: %g is past %g", what, value_, (double)(limit));                        \
     } while (0)
 
 /* Elements from a view's first to its last, gaps included. */

@@ -16,9 +16,7 @@ constexpr bool NARROWS = false;
 template <>
 constexpr bool NARROWS<Bf16Narrowed> = true;
 
-#define FOR_OUTPUT(kernel, op, in)                                                                                     \
-    ((op)->scale.data ? kernel<Bf16Narrowed>                                                                           \
-                      : FOR_FORMAT(kernel, (in).dtype, (in).cols))
+#define FOR_OUTPUT(kernel, op, in) ((op)->scale.data ? kernel<Bf16Narrowed> : FOR_FORMAT(kernel, (in).dtype, (in).cols))
 
 struct Narrower {
     float multiplier, largest;

@@ -14,7 +14,8 @@ static Descriptor describe_chip(int generation) {
         "\"maxCtasPerSM\":32,\"maxThreadsPerBlock\":1024,\"maxBlockSize\":[1024,1024,64],\"maxThreadsPerSM\":2048,"
         "\"regsPerBlock\":65536,\"totalGlobalMem\":85000000000,\"smClockRateKHz\":1980000,\"l2CacheSize\":52428800,"
         "\"maxGridSize\":[2147483647,65535,65535],\"memClockRateKHz\":2619000,\"pciDeviceId\":0,\"isTccDriver\":0,"
-        "\"memoryBusWidth\":5120,\"cudaDeviceId\":0,\"driverVer\":13000,\"supportCoopLaunch\":1,\"deviceName\":\"none\"}",
+        "\"memoryBusWidth\":5120,\"cudaDeviceId\":0,\"driverVer\":13000,\"supportCoopLaunch\":1,\"deviceName\":"
+        "\"none\"}",
         generation * 10, shared_bytes);
     Descriptor chip;
     assert_int_equal(cudnnBackendCreateDescriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &chip), 0);

@@ -69,7 +69,7 @@ static cudaError_t allocate(Allocation **list, void **pointer, size_t size, int 
     char *mapping = mmap(NULL, size + 2 * GUARD_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CUDA_REQUIRE(mapping != MAP_FAILED, cudaErrorMemoryAllocation, "the host has no room for %zu bytes", size);
     madvise(mapping, size + 2 * GUARD_BYTES, MADV_HUGEPAGE); /* far fewer pages to poison and to protect */
-Allocation *allocation = shim_zeroed(sizeof *allocation);
+    Allocation *allocation = shim_zeroed(sizeof *allocation);
     *allocation = (Allocation){*list, mapping + GUARD_BYTES, size};
     *list = allocation;
     *pointer = memset(allocation->start, POISON, size);
