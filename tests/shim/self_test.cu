@@ -177,8 +177,8 @@ static __global__ void fill_fp8(float *out) {
 static void products_are_right_and_checked(void **) {
     cublasLtHandle_t handle;
     cublasLtMatmulDesc_t operation;
-    cublasLtMatrixLayout_t a, b, d;
-    cublasLtMatmulPreference_t preference;
+    cublasLtMatrixLayout_t a = nullptr, b = nullptr, d = nullptr;
+    cublasLtMatmulPreference_t preference = nullptr;
     cublasLtMatmulHeuristicResult_t found;
     int count, transpose = CUBLAS_OP_T;
     float one = 1, zero = 0;
