@@ -6,7 +6,7 @@
  * Open MPI leaks. */
 #define RANKS(count)                                                                                                   \
     "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader "                    \
-    "--mca oob_tcp_if_include lo -np " #count " sh -c 'NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 "                       \
+    "-np " #count " sh -c 'NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 "                                                   \
     "NCCL_HOSTID=$OMPI_COMM_WORLD_RANK ASAN_OPTIONS=detect_leaks=0 "                                                   \
     "LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$BUILD_FOLDER exec \"$@\"' sh "
 #define SHARED                                                                                                         \
