@@ -136,7 +136,7 @@ static Status write_png(const Canvas *canvas, const char *path) {
 }
 
 Status canvas_write(const Canvas *canvas, const char *path) {
-    Path temporary = path_format("%s.%d.tmp", path, getpid()); /* a run and `ingot plot` may both be drawing */
+    Path temporary = path_format("%s.tmp", path); /* one name, so that kills leave no litter */
     Status status = write_png(canvas, temporary.text);
     if (status == OK && rename(temporary.text, path)) status = fail_errno("cannot write %s", path);
     if (status != OK) unlink(temporary.text);
