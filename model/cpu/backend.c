@@ -24,7 +24,7 @@ static const struct {
 } KERNELS[OP_KINDS] = {
     [OP_EMBED] = {cpu_embed, NULL},
     [OP_NORM] = {cpu_norm, NULL},
-    [OP_PRODUCT] = {cpu_product, NULL},
+    [OP_PRODUCT] = {cpu_product, cpu_product_scratch},
     [OP_ATTENTION] = {cpu_attention, cpu_attention_scratch},
     [OP_CACHED_ATTENTION] = {cpu_cached_attention, cpu_attention_scratch},
     [OP_GATHER] = {cpu_gather, NULL},

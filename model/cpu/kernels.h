@@ -21,7 +21,7 @@ CpuKernel cpu_cross_entropy, cpu_add_loss, cpu_pick; /* logits.c */
 CpuKernel cpu_measure, cpu_momentum, cpu_update;     /* optimizer.c */
 
 CpuScratch cpu_map_scratch, cpu_norm_backward_scratch, cpu_attention_scratch, cpu_pick_scratch;
-CpuScratch cpu_product_int8_scratch;
+CpuScratch cpu_product_scratch, cpu_product_int8_scratch;
 
 static inline float *floats(View view, int64_t row) {
     return view.data ? (float *)view.data + row * view.row_stride : NULL;

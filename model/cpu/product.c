@@ -4,7 +4,7 @@
 
 #include "model/cpu/kernels.h"
 
-enum { TILE_COLS = 768, SMALLEST_TILE = 32, STREAMS = 8 };
+enum { TILE_COLS = 768, SMALLEST_TILE = 32, STREAMS = 8, PREFETCH_FLOATS = 256, MOST_PARTS = 32 };
 
 typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
@@ -14,26 +14,31 @@ void cpu_multiply(int64_t m, int64_t n, int64_t k, float alpha, Operand a, Opera
                b.leading, beta, out, out_leading);
 }
 
-/* out += a b, reading b's rows STREAMS at a time. */
-VECTORISED void add_few_rows(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float *out, int64_t out_leading) {
-    for (int64_t first = 0; first < k; first += STREAMS)
+/* sums (m, n) = a b. Memory is read fastest as a few long runs, so b's rows are taken STREAMS at a time, far apart. */
+VECTORISED void multiply_few_rows(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float *restrict sums) {
+    int64_t apart = k / STREAMS;
+    memset(sums, 0, m * n * sizeof *sums);
+    for (int64_t first = 0; first < apart; first++) {
+        float factors[FEW_ROWS][STREAMS];
+        for (int64_t i = 0; i < m * STREAMS; i++)
+            factors[i / STREAMS][i % STREAMS] = a.values[i / STREAMS * a.leading + first + i % STREAMS * apart];
         for (int64_t col = 0; col < n; col += LANES) {
             Lanes lines[STREAMS];
             for (int i = 0; i < STREAMS; i++) {
-                const float *line = b.values + (first + i) * b.leading + col;
-
-                __builtin_prefetch(line + STREAMS * b.leading, 0, 2);
+                const float *line = b.values + (first + i * apart) * b.leading + col;
+                __builtin_prefetch(line + PREFETCH_FLOATS);
                 lines[i] = *(const Lanes *)line;
             }
             for (int64_t row = 0; row < m; row++) {
-                Lanes *sums = (Lanes *)(out + row * out_leading + col), sum = *sums;
-                for (int i = 0; i < STREAMS; i++) sum += a.values[row * a.leading + first + i] * lines[i];
-                *sums = sum;
+                Lanes sum = *(Lanes *)(sums + row * n + col);
+                for (int i = 0; i < STREAMS; i++) sum += factors[row][i] * lines[i];
+                *(Lanes *)(sums + row * n + col) = sum;
             }
         }
+    }
 }
 
-/* The same for a b that is stored by columns. */
+/* out += a b, for a b that is stored by columns. */
 VECTORISED void add_few_rows_transposed(int64_t m, int64_t n, int64_t k, Operand a, Operand b, float *out,
                                         int64_t out_leading) {
     for (int64_t col = 0; col < n; col += STREAMS)
@@ -82,6 +87,8 @@ static bool has_few_rows(const Op *op) {
            !view_is_transposed(op->product.a);
 }
 
+static View sums_of(const Op *op) { return op->product.before_gelu.data ? op->product.before_gelu : op->out; }
+
 static void compute_int8_tile(const Op *op, Tile tile) {
     start_tile(op, tile, op->out);
     cpu_add_int8_tile(op, tile);
@@ -90,23 +97,53 @@ static void compute_int8_tile(const Op *op, Tile tile) {
 
 static void compute_tile(const Op *op, Tile tile) {
     View a = op->product.a, b = op->product.b, addend = op->product.addend;
-    View sums = op->product.before_gelu.data ? op->product.before_gelu : op->out;
+    View sums = sums_of(op);
     Operand left = {corner(a, tile.batch, tile.row, 0), view_leading(a), view_is_transposed(a)};
     Operand right = {corner(b, tile.batch, 0, tile.col), view_leading(b), view_is_transposed(b)};
     float *out = corner(sums, tile.batch, tile.row, tile.col);
 
-    bool few = has_few_rows(op), started = few || op->product.bias.data || (addend.data && addend.data != sums.data);
+    bool few = has_few_rows(op) && right.transposed,
+         started = few || op->product.bias.data || (addend.data && addend.data != sums.data);
     if (started) start_tile(op, tile, sums);
     if (few)
-        (right.transposed ? add_few_rows_transposed : add_few_rows)(tile.rows, tile.cols, a.cols, left, right, out,
-                                                                    sums.row_stride);
+        add_few_rows_transposed(tile.rows, tile.cols, a.cols, left, right, out, sums.row_stride);
     else
         cpu_multiply(tile.rows, tile.cols, a.cols, op->alpha, left, right, started ? 1 : op->beta, out,
                      sums.row_stride);
     if (op->transform == MAP_GELU) gelu_tile(tile, sums, op->out);
 }
 
-void cpu_product(const Op *op, int pieces) {
+/* Into how many runs of b's rows a product of few rows is cut, up to `most`; 0 if it is cut into tiles. */
+static int64_t depth_parts(const Op *op, int64_t most) {
+    if (op->kind != OP_PRODUCT || op->batch > 1 || !has_few_rows(op) || view_is_transposed(op->product.b)) return 0;
+    return larger(smaller(smaller(most, MOST_PARTS), op->product.a.cols / SMALLEST_TILE), 1);
+}
+
+size_t cpu_product_scratch(const Op *op) { return depth_parts(op, MOST_PARTS) * view_bytes(op->out); }
+
+VECTORISED void add_part(View sums, const float *part) {
+    for (int64_t row = 0; row < sums.rows; row++)
+        add_scaled(corner(sums, 0, row, 0), 1, part + row * sums.cols, sums.cols);
+}
+
+static void compute_by_depth(const Op *op, int64_t parts) {
+    View a = op->product.a, b = op->product.b;
+    Tile whole = {0, 0, 0, op->out.rows, op->out.cols};
+    float *partials = op->scratch.data;
+#pragma omp parallel for
+    for (int64_t part = 0; part < parts; part++) {
+        int64_t first = a.cols / STREAMS * part / parts * STREAMS,
+                end = a.cols / STREAMS * (part + 1) / parts * STREAMS;
+        multiply_few_rows(whole.rows, whole.cols, end - first, (Operand){corner(a, 0, 0, first), a.row_stride, false},
+                          (Operand){corner(b, 0, first, 0), b.row_stride, false},
+                          partials + part * whole.rows * whole.cols);
+    }
+    start_tile(op, whole, sums_of(op));
+    for (int64_t part = 0; part < parts; part++) add_part(sums_of(op), partials + part * whole.rows * whole.cols);
+    if (op->transform == MAP_GELU) gelu_tile(whole, sums_of(op), op->out);
+}
+
+static void compute_by_tiles(const Op *op, int pieces) {
     int64_t m = op->out.rows, n = op->out.cols;
     int64_t down = divide_up(m, TILE_ROWS), across = divide_up(n, has_few_rows(op) ? 8 * TILE_COLS : TILE_COLS);
     /* Enough tiles for every thread, and while they are few, an even number. */
@@ -121,4 +158,12 @@ void cpu_product(const Op *op, int pieces) {
             for (int64_t row = 0; row < m; row += rows)
                 (op->kind == OP_PRODUCT ? compute_tile : compute_int8_tile)(
                     op, (Tile){batch, row, col, smaller(rows, m - row), smaller(cols, n - col)});
+}
+
+void cpu_product(const Op *op, int pieces) {
+    int64_t parts = depth_parts(op, pieces / 2); /* one a thread */
+    if (parts)
+        compute_by_depth(op, parts);
+    else
+        compute_by_tiles(op, pieces);
 }
