@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "model/formulas.h"
 
 Status stored_open(const char *path, StoredFile **file) {
     AUTO(stored_close) StoredFile *opened = memory_zeroed(1, sizeof *opened);
@@ -57,16 +58,10 @@ bool stored_all_finite(const float *values, int64_t count) {
     return finite;
 }
 
-static float from_bits(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 /* No step makes a subnormal float, so the result holds in a thread that flushes those to zero. */
 static float from_half(uint16_t half) {
     uint32_t rest = half & 0x7FFF;
-    float normal = from_bits((rest << 13) + (rest >= 0x7C00 ? 0x70000000 : 0x38000000));
+    float normal = float_from_bits((rest << 13) + (rest >= 0x7C00 ? 0x70000000 : 0x38000000));
     float magnitude = rest < 0x400 ? (float)(int32_t)rest * 0x1p-24F : normal;
     return half & 0x8000 ? -magnitude : magnitude;
 }
@@ -80,7 +75,7 @@ static Status read_chunk(const Stored *stored, const Param *param, int64_t first
     if (halves && stored->type == STORED_F16)
         for (int64_t i = 0; i < count; i++) values[i] = from_half(halves[i]);
     else if (halves)
-        for (int64_t i = 0; i < count; i++) values[i] = from_bits((uint32_t)halves[i] << 16);
+        for (int64_t i = 0; i < count; i++) values[i] = float_from_bits((uint32_t)halves[i] << 16);
     if (stored_all_finite(values, count)) return OK;
     return fail("%s: %s has values that are not finite", stored->file->path.text, param->name);
 }

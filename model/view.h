@@ -43,6 +43,11 @@ static inline View view_dense(int buffer, int64_t offset, DType dtype, int64_t r
 
 static inline size_t view_bytes(View view) { return view.rows * view.cols * dtype_bytes(view.dtype); }
 
+/* Elements from the first of `batch` matrices to the end of the last, gaps included. */
+static inline int64_t view_span(View view, int batch) {
+    return (batch - 1) * view.batch_stride + (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1;
+}
+
 static inline View view_reshaped(View view, int64_t rows, int64_t cols) {
     return view.buffer ? view_dense(view.buffer, view.offset, view.dtype, rows, cols) : view;
 }

@@ -20,10 +20,6 @@ double relative_error(const float *actual, const float *expected, int64_t count)
     return error ? sqrt(error / size) : 0;
 }
 
-int64_t view_span(View view, int batch) {
-    return (batch - 1) * view.batch_stride + (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1;
-}
-
 View host_view(void *data, DType dtype, int64_t rows, int64_t cols) {
     View view = view_dense(SPACE_PORTS, 0, dtype, rows, cols);
     view.data = data;

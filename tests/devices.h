@@ -15,8 +15,6 @@ double relative_error(const float *actual, const float *expected, int64_t count)
         if (!(value_ <= (limit))) fail_msg("%s: %g is past %g", what, value_, (double)(limit));                        \
     } while (0)
 
-/* Elements from a view's first to its last, gaps included. */
-int64_t view_span(View view, int batch);
 View host_view(void *data, DType dtype, int64_t rows, int64_t cols);
 
 /* Runs an op whose views point into host memory. Each operand gets device memory of its own between guard bytes,

@@ -134,8 +134,9 @@ static void compute_by_depth(const Op *op, int64_t parts) {
     for (int64_t part = 0; part < parts; part++) {
         int64_t first = a.cols / STREAMS * part / parts * STREAMS,
                 end = a.cols / STREAMS * (part + 1) / parts * STREAMS;
-        multiply_few_rows(whole.rows, whole.cols, end - first, (Operand){corner(a, 0, 0, first), a.row_stride, false},
-                          (Operand){corner(b, 0, first, 0), b.row_stride, false},
+        multiply_few_rows(whole.rows, whole.cols, end - first,
+                          (Operand){(const float *)a.data + first, a.row_stride, false},
+                          (Operand){(const float *)b.data + first * b.row_stride, b.row_stride, false},
                           partials + part * whole.rows * whole.cols);
     }
     start_tile(op, whole, sums_of(op));

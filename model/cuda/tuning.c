@@ -18,9 +18,7 @@ typedef struct {
 } Trial;
 
 static size_t span_words(View view, int batch) {
-    int64_t last =
-        (batch - 1) * view.batch_stride + (view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride;
-    return divide_up((last + 1) * dtype_bytes(view.dtype), 4);
+    return divide_up(view_span(view, batch) * dtype_bytes(view.dtype), 4);
 }
 
 static void trial_close(Trial *trial) {
