@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 Path path_format(const char *format, ...) {
     Path path;
@@ -79,7 +80,7 @@ Status file_write(const char *path, const void *bytes, size_t size) {
 Status file_read_json(const char *path, json_t **json) {
     AUTO(file_unmap) Mapping file = {0};
     TRY(file_map(path, &file));
-    size_t mark = file.size >= 3 && !memcmp(file.bytes, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    size_t mark = text_mark_bytes((const char *)file.bytes, file.size);
     json_error_t error;
     *json = json_loadb((const char *)file.bytes + mark, file.size - mark, JSON_ALLOW_NUL, &error);
     return *json ? OK : fail("%s, line %d: not valid JSON: %s", path, error.line, error.text);

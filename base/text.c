@@ -33,6 +33,10 @@ json_t *text_json(const char *bytes, size_t size) {
 
 char *text_printable(const char *bytes, size_t size) { return repair(bytes, size, true, &size); }
 
+size_t text_mark_bytes(const char *bytes, size_t size) {
+    return size >= 3 && !memcmp(bytes, "\xEF\xBB\xBF", 3) ? 3 : 0;
+}
+
 size_t text_whole_prefix(const char *bytes, size_t size) {
     enum { INCOMPLETE = -2 };
     ucs4_t c;

@@ -10,6 +10,9 @@ json_t *text_json(const char *bytes, size_t size);
 /* The same for a terminal or a log, allocated: controls other than newline and tab are spelled out, as \x1b. */
 char *text_printable(const char *bytes, size_t size);
 
+/* How many of the first bytes are a UTF-8 byte-order mark: 3 or 0. */
+size_t text_mark_bytes(const char *bytes, size_t size);
+
 /* How many of the bytes come before a character that is still arriving. */
 size_t text_whole_prefix(const char *bytes, size_t size);
 

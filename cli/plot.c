@@ -4,6 +4,6 @@
 
 Status command_plot(Options *options) {
     TRY(report_write(options->arguments[0]));
-    puts(path_join(options->arguments[0], "report.png").text);
+    puts(path_join(options->arguments[0], REPORT_FILE).text);
     return OK;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "checkpoints/config_json.h"
 #include "cli/commands.h"
 #include "train/records.h"
 #include "train/stop.h"
@@ -60,7 +61,7 @@ Status command_train(Options *options) {
         return fail_usage("train needs --data DATA and --out RUN, or --resume RUN");
     bool existed = path_exists(run);
     if (!existed && !options->run.data) return fail("cannot resume %s: there is no such folder", run);
-    if (path_exists(path_join(run, "config.json").text))
+    if (path_exists(path_join(run, CONFIG_FILE).text))
         return fail_usage(
             "%s is a model and not a run folder; resume the folder that holds it, or start from it with --init", run);
     TRY(stop_watch_signals());

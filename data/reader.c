@@ -8,7 +8,7 @@
 #include "data/signature.h"
 #include "data/stream.h"
 
-enum { PASSAGE_BYTES = 1 << 16, LONGEST_PASSAGE = 64 << 20, BOM_BYTES = 3 };
+enum { PASSAGE_BYTES = 1 << 16, LONGEST_PASSAGE = 64 << 20 };
 
 struct Reader {
     Stream *stream;
@@ -17,10 +17,6 @@ struct Reader {
     int64_t line;
     bool exact, is_jsonl, started, ended, after_return;
 };
-
-static size_t bom_size(const char *text, size_t size) {
-    return size >= BOM_BYTES && !memcmp(text, "\xEF\xBB\xBF", BOM_BYTES) ? BOM_BYTES : 0;
-}
 
 static const char *skip_blanks(const char *at, const char *end) {
     while (at < end && (*at == ' ' || *at == '\t' || *at == '\n')) at++;
@@ -60,7 +56,7 @@ static Status read_more(Reader *reader) {
     reader->ended = size < PASSAGE_BYTES;
     if (!reader->exact && !reader->started && before == 0) {
         TRY(refuse_other_formats(stream_name(reader->stream), fresh, size));
-        size_t mark = bom_size(fresh, size);
+        size_t mark = text_mark_bytes(fresh, size);
         memmove(fresh, fresh + mark, size -= mark);
     }
     if (!reader->exact) size = clean_line_ends(reader, fresh, size);
@@ -145,7 +141,7 @@ Status passage_visit_lines(const Passage *passage, LineVisitor *visit, void *con
     const char *at = passage->text, *end = at + arrlen(passage->text);
     for (long long line = passage->line; at < end; line++) {
         const char *newline = memchr(at, '\n', end - at), *stop = newline ? newline : end;
-        at = skip_blanks(at + bom_size(at, stop - at), stop); /* files joined by cat keep their marks */
+        at = skip_blanks(at + text_mark_bytes(at, stop - at), stop); /* files joined by cat keep their marks */
         if (at < stop && visit(context, at, stop - at)) return fail_within("%s, line %lld", passage->name, line);
         at = newline ? newline + 1 : end;
     }

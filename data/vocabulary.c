@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 enum { MOST_IDS = UINT16_MAX + 1, HIDDEN_BYTES = 68 };
 static const char END_OF_TEXT[] = "<|endoftext|>";
@@ -172,7 +173,7 @@ static Status read_merges_txt(Vocabulary *vocabulary, const char *path, json_t *
     AUTO(file_unmap) Mapping file = {0};
     TRY(file_map(path, &file));
     const char *at = (const char *)file.bytes, *end = at + file.size;
-    if (file.size >= 3 && !memcmp(at, "\xEF\xBB\xBF", 3)) at += 3;
+    at += text_mark_bytes(at, file.size);
     for (int line = 1; at < end; line++) {
         const char *newline = memchr(at, '\n', end - at);
         size_t size = (newline ? newline : end) - at;

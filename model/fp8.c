@@ -95,8 +95,7 @@ static void narrow_product(Narrowing *narrowing, Op op) {
         return;
     }
     /* cuBLASLt has no GELU that keeps its input and writes fp8, so a map does that. */
-    Op gelu = {OP_MAP, .out = op.out, .map = {op.product.before_gelu}, .transform = MAP_GELU};
-    op.out = op.product.before_gelu, op.product.before_gelu = (View){0}, op.transform = MAP_COPY;
+    Op gelu = op_split_gelu(&op);
     plan_append(narrowing->plan, op);
     plan_append(narrowing->plan, gelu);
 }

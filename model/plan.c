@@ -43,6 +43,13 @@ View plan_twin(Plan *plan, View weight, Space space) {
     return plan_space(plan, space, offset, F32, weight.rows, weight.cols);
 }
 
+Op op_split_gelu(Op *product) {
+    View out = product->out;
+    if (product->product.before_gelu.buffer) product->out = product->product.before_gelu;
+    product->product.before_gelu = (View){0}, product->transform = MAP_COPY;
+    return (Op){OP_MAP, .out = out, .map = {product->out}, .transform = MAP_GELU};
+}
+
 void plan_accumulate(Plan *plan, View out, View a, View b) {
     plan_append(plan, (Op){OP_PRODUCT, .out = out, .product = {a, b, out}, .alpha = 1, .beta = 1, .linear = true});
 }

@@ -60,6 +60,8 @@ View plan_space(Plan *plan, Space space, size_t offset, DType dtype, int64_t row
 View plan_claim(Plan *plan, Space space, DType dtype, int64_t rows, int64_t cols);
 /* The same elements of another flat vector, which is fp32. */
 View plan_twin(Plan *plan, View weight, Space space);
+/* Takes the GELU out of a product, and returns the map that then does it. */
+Op op_split_gelu(Op *product);
 /* out += a b */
 void plan_accumulate(Plan *plan, View out, View a, View b);
 

@@ -52,7 +52,7 @@ Status prompts_read(const char *path, char ***texts) {
     for (ssize_t number = 1, size; (size = getline(&line, &room, file)) > 0; number++) {
         if (memchr(line, 0, size) || u8_check((const uint8_t *)line, size))
             return fail("%s, line %zd: not UTF-8 text", path, number);
-        char *start = line + (number == 1 && !strncmp(line, "\xEF\xBB\xBF", 3) ? 3 : 0), *rest;
+        char *start = line + (number == 1 ? text_mark_bytes(line, size) : 0), *rest;
         for (char *text = strtok_r(start, "\r\n", &rest); text; text = strtok_r(NULL, "\r\n", &rest))
             if (text[strspn(text, " \t")]) arrput(*texts, memory_format("%s", text));
     }

@@ -17,6 +17,12 @@ void batch_close(Batch *batch) {
     free(batch->losses);
 }
 
+Status batch_read(Batch *batch, const Plan *plan, const Loader *loader, int64_t *row) {
+    for (int64_t at = 0; at < plan->tokens.rows; at += plan->request.seq)
+        TRY(loader_read(loader, (*row)++, batch->inputs + at, batch->targets + at));
+    return OK;
+}
+
 Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, int64_t most_tokens, json_t **record) {
     int64_t seq = plan->request.seq, size = plan->tokens.rows, rows = loader_epoch_rows(loader), row = 0, tokens = 0;
     int64_t wanted = most_tokens ? smaller(most_tokens, rows * seq) : rows * seq;

@@ -32,11 +32,10 @@ static bool samples_at(const Trainer *trainer, int64_t step) {
 static Status queue_step(Loop *loop) {
     Trainer *trainer = loop->trainer;
     const Settings *settings = trainer->settings;
-    int64_t step = ++loop->queued, seq = settings->seq, step_rows = settings->tokens_per_step / seq;
+    int64_t step = ++loop->queued, step_rows = settings->tokens_per_step / settings->seq;
     int64_t share = step_rows / ranks()->count, row = (step - 1) * step_rows + ranks()->rank * share, end = row + share;
     while (row < end) {
-        for (int64_t at = 0; at < settings->batch * seq; at += seq)
-            TRY(loader_read(trainer->loader, row++, trainer->batch.inputs + at, trainer->batch.targets + at));
+        TRY(batch_read(&trainer->batch, &trainer->plan, trainer->loader, &row));
         TRY((row < end ? model_accumulate : model_learn)(&trainer->model, &trainer->plan, trainer->batch.inputs,
                                                          trainer->batch.targets));
     }

@@ -43,8 +43,7 @@ static Status watch_forwards(Quantizer *quantizer, PlanCache *plans, void (*look
     AUTO(batch_close) Batch batch = batch_open(plan->tokens.rows);
     for (int64_t number = 0, row = 0; number < calibration->batches; number++) {
         progress_show((double)number / calibration->batches, label);
-        for (int64_t at = 0; at < plan->tokens.rows; at += calibration->seq)
-            TRY(loader_read(calibration->loader, row++, batch.inputs + at, batch.targets + at));
+        TRY(batch_read(&batch, plan, calibration->loader, &row));
         TRY(model_write(plans->model, plan, plan->tokens, batch.inputs));
         quantizer->matrix = 0;
         EACH (op, plan->ops) {

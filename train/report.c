@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "train/chart.h"
+#include "train/records.h"
 
 enum { LOSS, THROUGHPUT, HELLASWAG, OVERHEAD, ROUND_TIME, WALL_SHARE, PANEL_COUNT };
 
@@ -72,7 +73,7 @@ static Status read_metrics(Report *report, const char *path) {
     size_t capacity = 0;
     ssize_t length;
     for (int64_t number = 1; (length = getline(&line, &capacity, file)) > 0; number++) {
-        ssize_t start = number == 1 && !strncmp(line, "\xEF\xBB\xBF", 3) ? 3 : 0;
+        ssize_t start = number == 1 ? (ssize_t)text_mark_bytes(line, strlen(line)) : 0;
         start += strspn(line + start, " \t\r\n");
         if (start == length) continue;
         json_error_t error;
@@ -94,7 +95,7 @@ static char *name_with_value(const char *name, double value) {
 Status report_write(const char *run) {
     AUTO(report_close) Report report = {0};
     memcpy(report.panels, empty_panels, sizeof empty_panels);
-    TRY(read_metrics(&report, path_join(run, "metrics.jsonl").text));
+    TRY(read_metrics(&report, path_join(run, METRICS_FILE).text));
 
     AUTO_STRINGS char **names = NULL;
     for (int i = 0; i < COUNT_OF(curves); i++) {
@@ -104,5 +105,5 @@ Status report_write(const char *run) {
     }
     for (int i = 0; i < PANEL_COUNT; i++)
         report.panels[i].x = (ChartAxis){.label = "step", .from_zero = true, .whole = true, .reach = report.last_step};
-    return chart_write(path_join(run, "report.png").text, report.panels, PANEL_COUNT);
+    return chart_write(path_join(run, REPORT_FILE).text, report.panels, PANEL_COUNT);
 }

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "model/cuda/kernels.h"
+#include "model/plan.h"
 
 enum { WORKSPACE_BYTES = 64 << 20, CANDIDATES = 8, BEST_ALIGNMENT = 256 };
 
@@ -156,20 +157,17 @@ static const Chosen *find(const Products *products, const Op *op) {
     return NULL;
 }
 
-static Op without_gelu(Op op) {
-    if (op.product.before_gelu.data) op.out = op.product.before_gelu;
-    op.product.before_gelu = (View){0}, op.transform = MAP_COPY;
-    return op;
-}
-
 Status products_choose(Products *products, const Op *op) {
     if (find(products, op)) return OK;
     cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
     int count = 0, best = 0;
     if (op->transform != MAP_GELU || op->out.cols % 8 == 0) TRY(list_candidates(products, op, candidates, &count));
     bool gelu_apart = !count && op->transform == MAP_GELU;
-    Op product = gelu_apart ? without_gelu(*op) : *op;
-    if (gelu_apart) TRY(list_candidates(products, &product, candidates, &count));
+    Op product = *op;
+    if (gelu_apart) {
+        op_split_gelu(&product);
+        TRY(list_candidates(products, &product, candidates, &count));
+    }
     if (!count)
         return fail("cuBLASLt %zu has no algorithm for a product of (%lld, %lld) by (%lld, %lld)", cublasLtGetVersion(),
                     (long long)op->out.rows, (long long)op->product.a.cols, (long long)op->product.b.rows,
@@ -183,7 +181,7 @@ Status products_run(Products *products, const Op *op) {
     const Chosen *chosen = find(products, op);
     if (!chosen) return fail("a product was launched before its algorithm was chosen");
     if (!chosen->gelu_apart) return products_run_with(products, op, &chosen->algorithm);
-    Op product = without_gelu(*op), gelu = {OP_MAP, .out = op->out, .map = {product.out}, .transform = MAP_GELU};
+    Op product = *op, gelu = op_split_gelu(&product);
     TRY(products_run_with(products, &product, &chosen->algorithm));
     TRY_CUDA(cuda_map(&gelu, products->stream));
     return OK;
