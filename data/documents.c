@@ -87,7 +87,7 @@ static Status encode_record(void *context, const char *line, size_t size) {
     AUTO_ARRAY char *text = NULL;
     TRY(record_text(line, size, job->documents->field, &text));
     arrput(job->tokens, tokenizer_end_of_text(job->documents->tokenizer));
-    tokenizer_encode(job->documents->tokenizer, text, arrlen(text), &job->tokens);
+    tokenizer_encode(job->documents->tokenizer, text, arrlen(text), SPECIALS_AS_TEXT, &job->tokens);
     return OK;
 }
 
@@ -99,7 +99,7 @@ static Status encode_passage(Job *job) {
         if (passage->by_lines) return passage_visit_lines(passage, encode_record, job);
         if (passage->is_first) arrput(job->tokens, tokenizer_end_of_text(tokenizer));
     }
-    tokenizer_encode(tokenizer, passage->text, arrlen(passage->text), &job->tokens);
+    tokenizer_encode(tokenizer, passage->text, arrlen(passage->text), SPECIALS_AS_TEXT, &job->tokens);
     return OK;
 }
 

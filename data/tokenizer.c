@@ -107,7 +107,8 @@ static void merge_word(const Tokenizer *tokenizer, const uint8_t *word, size_t s
     if (tree != stack) free(tree);
 }
 
-void tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, Token **tokens) {
+void tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, Specials specials, Token **tokens) {
+    (void)specials;
     if (size == 0) return;
     const uint8_t *at = (const uint8_t *)text, *end = at + size;
     if (!tokenizer->vocabulary.merges) {
@@ -226,3 +227,7 @@ const char *tokenizer_name(const Tokenizer *tokenizer) {
 int tokenizer_size(const Tokenizer *tokenizer) { return (int)arrlen(tokenizer->vocabulary.entries); }
 Token tokenizer_end_of_text(const Tokenizer *tokenizer) { return tokenizer->vocabulary.end_of_text; }
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer) { return tokenizer->fingerprint; }
+
+bool tokenizer_reads_ids_of(const Tokenizer *tokenizer, const Tokenizer *other) {
+    return tokenizer->fingerprint == other->fingerprint;
+}

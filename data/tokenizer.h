@@ -24,9 +24,18 @@ int tokenizer_size(const Tokenizer *tokenizer);
 Token tokenizer_end_of_text(const Tokenizer *tokenizer);
 /* Equal for tokenizers that give the same ids, whatever files they came from. */
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
+/* Whether every id that `other` can give means the same text to this tokenizer. */
+bool tokenizer_reads_ids_of(const Tokenizer *tokenizer, const Tokenizer *other);
 
-/* Appends the ids of any bytes to a growable array. The literal end-of-text string stays text. Thread-safe. */
-void tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, Token **tokens);
+/* What becomes of a special token, such as <|endoftext|>, that a text spells out. */
+typedef enum {
+    SPECIALS_AS_IDS,          /* as in transformers: for prompts */
+    SPECIALS_BUT_END_OF_TEXT, /* for documents, which must not be able to forge their own separator */
+    SPECIALS_AS_TEXT          /* for the data of runs that began in checkpoint format 1 */
+} Specials;
+
+/* Appends the ids of any bytes to a growable array. Thread-safe. */
+void tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, Specials specials, Token **tokens);
 /* Appends one id's bytes to a growable array; nothing for an id past the vocabulary. */
 void tokenizer_decode(const Tokenizer *tokenizer, Token token, char **bytes);
 

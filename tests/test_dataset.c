@@ -132,7 +132,7 @@ static void a_large_text_gives_the_ids_of_the_whole_on_any_threads(void **state)
     write_zstd("large.txt.zst", saved, arrlen(saved));
     AUTO_ARRAY Token *expected = NULL;
     arrput(expected, tokenizer_end_of_text(small));
-    tokenizer_encode(small, text, arrlen(text), &expected);
+    tokenizer_encode(small, text, arrlen(text), SPECIALS_AS_TEXT, &expected);
     for (int threads = 1; threads <= 3; threads += 2) {
         omp_set_num_threads(threads);
         AUTO(dataset_close) Dataset *dataset = NULL;

@@ -11,7 +11,7 @@
 
 static Token *encode(const Tokenizer *tokenizer, const char *text, size_t size) {
     Token *tokens = NULL;
-    tokenizer_encode(tokenizer, text, size, &tokens);
+    tokenizer_encode(tokenizer, text, size, SPECIALS_AS_TEXT, &tokens);
     return tokens;
 }
 
@@ -81,7 +81,7 @@ static void any_bytes_come_back_and_cutting_changes_no_id(void **state) {
         for (size_t arrived = 0; arrived <= size; arrived++) {
             size_t cut = tokenizer_settled_size(small, text, arrived);
             AUTO_ARRAY Token *parts = encode(small, text, cut);
-            tokenizer_encode(small, text + cut, size - cut, &parts);
+            tokenizer_encode(small, text + cut, size - cut, SPECIALS_AS_TEXT, &parts);
             assert_same_array(parts, whole);
             cuts += cut > 0;
         }

@@ -47,7 +47,7 @@ static void read_tokenizer(const char *folder) {
     if (tokenizer_open_folder(folder, &tokenizer) != OK) return;
     AUTO_ARRAY Token *tokens = NULL;
     AUTO_ARRAY char *decoded = NULL;
-    tokenizer_encode(tokenizer, text, sizeof text, &tokens);
+    tokenizer_encode(tokenizer, text, sizeof text, SPECIALS_AS_TEXT, &tokens);
     EACH (token, tokens) tokenizer_decode(tokenizer, *token, &decoded);
     if (!decoded || arrlen(decoded) != sizeof text || memcmp(decoded, text, sizeof text) != 0) abort();
 }
