@@ -13,7 +13,9 @@ enum { BATCH_BYTES = 8 << 20, BATCH_JOBS = 4096 };
 
 typedef struct {
     const Documents *documents;
+    int64_t file;
     Passage passage;
+    bool found_records;
     Token *tokens; /* growable */
     char *error;   /* kept here so that the first in the files is reported, whichever thread met it */
 } Job;
@@ -76,18 +78,25 @@ static Job *read_batch(Cursor *cursor) {
             cursor->index = cursor->documents->file_count;
         }
         if (!job.passage.text && !job.error) break;
+        job.file = cursor->index;
         bytes += arrlen(job.passage.text);
         arrput(batch, job);
     }
     return batch;
 }
 
+static Specials specials_of(ReadMode mode) {
+    if (mode == READ_EXACT) return SPECIALS_AS_IDS;
+    return mode == READ_FORMAT_1 ? SPECIALS_AS_TEXT : SPECIALS_BUT_END_OF_TEXT;
+}
+
 static Status encode_record(void *context, const char *line, size_t size) {
     Job *job = context;
     AUTO_ARRAY char *text = NULL;
     TRY(record_text(line, size, job->documents->field, &text));
+    job->found_records = true;
     arrput(job->tokens, tokenizer_end_of_text(job->documents->tokenizer));
-    tokenizer_encode(job->documents->tokenizer, text, arrlen(text), SPECIALS_AS_TEXT, &job->tokens);
+    tokenizer_encode(job->documents->tokenizer, text, arrlen(text), specials_of(job->documents->mode), &job->tokens);
     return OK;
 }
 
@@ -99,14 +108,15 @@ static Status encode_passage(Job *job) {
         if (passage->by_lines) return passage_visit_lines(passage, encode_record, job);
         if (passage->is_first) arrput(job->tokens, tokenizer_end_of_text(tokenizer));
     }
-    tokenizer_encode(tokenizer, passage->text, arrlen(passage->text), SPECIALS_AS_TEXT, &job->tokens);
+    tokenizer_encode(tokenizer, passage->text, arrlen(passage->text), specials_of(job->documents->mode), &job->tokens);
     return OK;
 }
 
 static Status deliver_batch(Cursor *cursor, const Job *batch, TokenSink *sink, void *context) {
     EACH (job, batch) {
         if (job->error) return fail("%s", job->error);
-        if (job->tokens) TRY(sink(context, job->tokens, arrlen(job->tokens)));
+        if (job->tokens) TRY(sink(context, job->file, job->tokens, arrlen(job->tokens)));
+        if (job->found_records && cursor->documents->found_records) *cursor->documents->found_records = true;
         cursor->tokens += arrlen(job->tokens);
     }
     if (cursor->documents->quiet) return OK;

@@ -8,10 +8,12 @@ typedef struct {
     ReadMode mode;     /* unless it is READ_EXACT, end-of-text goes before each text file and each JSONL record */
     const char *field; /* of a JSONL record */
     const Tokenizer *tokenizer;
-    bool quiet; /* no progress bar */
+    bool quiet;          /* no progress bar */
+    bool *found_records; /* if not NULL, it is set to true once `field` has been read from a record */
 } Documents;
 
-typedef Status TokenSink(void *context, const Token *tokens, size_t count);
+/* `file` is the index in `files` of the one that the tokens came from. A file without tokens gives no call. */
+typedef Status TokenSink(void *context, int64_t file, const Token *tokens, size_t count);
 
 /* Hands the ids to `sink` in order, on the calling thread. */
 Status documents_encode(const Documents *documents, TokenSink *sink, void *context);

@@ -17,7 +17,8 @@ typedef struct {
 static Status check_output(FILE *output) { return ferror(output) ? fail_errno("cannot write the output") : OK; }
 
 /* printf would take several times as long as the tokenizer does. The line is filled from its end. */
-static Status print_ids(void *context, const Token *tokens, size_t count) {
+static Status print_ids(void *context, int64_t file, const Token *tokens, size_t count) {
+    (void)file;
     Printer *printer = context;
     AUTO_FREE char *line = memory_zeroed(count, MOST_DIGITS + 1);
     char *end = line + count * (MOST_DIGITS + 1), *at = end;
@@ -34,8 +35,12 @@ static Status print_ids(void *context, const Token *tokens, size_t count) {
 }
 
 Status ids_encode(const Tokenizer *tokenizer, const char *path, FILE *output) {
-    Documents documents = {(char *[]){(char *)path}, 1, READ_EXACT, NULL, tokenizer, isatty(fileno(output))};
-    TRY(documents_encode(&documents, print_ids, &(Printer){output, false}));
+    Documents documents = {.files = (char *[]){(char *)path},
+                           .file_count = 1,
+                           .mode = READ_EXACT,
+                           .tokenizer = tokenizer,
+                           .quiet = isatty(fileno(output))};
+    TRY(documents_encode(&documents, print_ids, &(Printer){.output = output}));
     fputc('\n', output);
     fflush(output);
     return check_output(output);

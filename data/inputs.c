@@ -8,18 +8,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-#define COMPRESSED "@(.gz|.zst|.zstd)"
-
 static bool matches(const char *path, const char *pattern) {
     return !fnmatch(pattern, path, FNM_EXTMATCH | FNM_CASEFOLD);
-}
-
-InputKind input_kind(const char *path) {
-    const char *name = basename(path);
-    if (matches(name, "*.@(bin|npy)")) return INPUT_SHARD;
-    if (matches(name, "@(train|val)_+([0-9]).bin.partial")) return INPUT_UNFINISHED;
-    if (matches(name, "*.@(jsonl|ndjson|json)?(" COMPRESSED ")")) return INPUT_JSONL;
-    return matches(name, "*.@(txt|text|md)?(" COMPRESSED ")") ? INPUT_TEXT : INPUT_OTHER;
 }
 
 typedef enum { MARK_NONE, MARK_TRAIN, MARK_VAL, MARK_TEST, MARKS } Mark;
@@ -76,8 +66,8 @@ static bool is_tokenizer_file(const char *path) {
 static bool is_data(const char *path, bool with_shards) {
     InputKind kind = input_kind(path);
     if (kind == INPUT_SHARD) return with_shards;
-    return (kind == INPUT_TEXT || kind == INPUT_JSONL) && !matches(basename(path), "@(readme.*|*.json)") &&
-           !is_tokenizer_file(path);
+    return (kind == INPUT_TEXT || kind == INPUT_JSONL || kind == INPUT_JSON) &&
+           !matches(basename(path), "@(readme.*|*.json)") && !is_tokenizer_file(path);
 }
 
 static Status add_folder(Inputs *inputs, const char *folder, Split split, bool with_shards) {
@@ -148,8 +138,6 @@ void inputs_notice_skipped(const Inputs *inputs) {
     AUTO_FREE char *name = inputs_name(inputs->skipped, arrlen(inputs->skipped));
     notice("skipped %s; to read such files, name them or use a quoted glob", name);
 }
-
-const char *input_name(const char *path) { return strcmp(path, "-") != 0 ? path : "standard input"; }
 
 char *inputs_name(char *const *files, int64_t count) {
     const char *first = input_name(files[0]);

@@ -4,19 +4,7 @@
 #include <stdint.h>
 
 #include "base/status.h"
-
-typedef enum {
-    INPUT_OTHER, /* skipped in a folder; when named, its content tells text from JSONL */
-    INPUT_TEXT,
-    INPUT_JSONL,
-    INPUT_SHARD,
-    INPUT_UNFINISHED /* a shard that `ingot prepare` has yet to rename */
-} InputKind;
-
-/* By the extension, in any case, and under .gz or .zst. */
-InputKind input_kind(const char *path);
-/* For messages: the path, or "standard input". */
-const char *input_name(const char *path);
+#include "data/kind.h"
 
 /* Which files of a folder are meant when its names mark some as "train" and some as "val". */
 typedef enum { SPLIT_TRAIN, SPLIT_VAL } Split;

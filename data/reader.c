@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/inputs.h"
+#include "data/kind.h"
 #include "data/signature.h"
 #include "data/stream.h"
 
@@ -76,9 +76,9 @@ Status reader_open(const char *path, ReadMode mode, const Tokenizer *tokenizer, 
     *reader = (Reader){.tokenizer = tokenizer, .line = 1, .exact = mode == READ_EXACT};
     TRY(stream_open(path, reader->exact, &reader->stream));
     TRY(read_more(reader));
-    InputKind kind = mode == READ_DOCUMENTS ? input_kind(path) : mode == READ_LINES ? INPUT_JSONL : INPUT_TEXT;
+    InputKind kind = mode == READ_EXACT ? INPUT_TEXT : mode == READ_LINES ? INPUT_JSONL : input_kind(path);
     reader->by_lines =
-        kind == INPUT_JSONL ||
+        kind == INPUT_JSONL || kind == INPUT_JSON ||
         (kind != INPUT_TEXT && starts_like_an_object(reader->pending, reader->pending + arrlen(reader->pending)));
     return OK;
 }

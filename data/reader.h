@@ -4,7 +4,8 @@
 
 typedef enum {
     READ_DOCUMENTS, /* text or JSONL, as the name or else the content shows; a BOM goes, and line ends become \n */
-    READ_LINES,     /* the same, but in whole lines whatever the name */
+    READ_FORMAT_1,  /* as runs that began in checkpoint format 1 read them: all is plain text or JSONL */
+    READ_LINES,     /* whole lines of text, whatever the name */
     READ_EXACT      /* any bytes as they are */
 } ReadMode;
 

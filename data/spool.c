@@ -16,7 +16,8 @@ Status spool_open(const char *folder, Spool *spool) {
 
 void spool_close(Spool *spool) { file_close_at(&spool->file); }
 
-static Status write_tokens(void *context, const Token *tokens, size_t count) {
+static Status write_tokens(void *context, int64_t file, const Token *tokens, size_t count) {
+    (void)file;
     Spool *spool = context;
     if (fwrite(tokens, sizeof *tokens, count, spool->file) != count || fflush(spool->file))
         return fail_errno("cannot write the tokens to a temporary file in %s", spool->folder);

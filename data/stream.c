@@ -7,7 +7,7 @@
 #include <zstd_errors.h>
 
 #include "base/memory.h"
-#include "data/inputs.h"
+#include "data/kind.h"
 #include "data/signature.h"
 
 enum { BLOCK_BYTES = 1 << 16 };
