@@ -3,9 +3,9 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -32,7 +32,35 @@ bool path_is_folder(const char *path) {
     return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
-static void descriptor_close_at(const int *descriptor) {
+mode_t path_entry_kind(const char *path) {
+    struct stat about;
+    return lstat(path, &about) ? 0 : about.st_mode & S_IFMT;
+}
+
+bool path_is_same(const char *path, const char *other) {
+    struct stat first, second;
+    return !stat(path, &first) && !stat(other, &second) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+Path path_parent(const char *path) {
+    Path copy = path_format("%s", path);
+    return path_format("%s", dirname(copy.text));
+}
+
+Status path_rename(const char *from, const char *to) {
+    return rename(from, to) ? fail_errno("cannot rename %s to %s", from, to) : OK;
+}
+
+Status path_set_aside(const char *path) {
+    Path aside = path_format("%s.replaced", path);
+    for (int number = 2; path_entry_kind(aside.text); number++) aside = path_format("%s.replaced-%d", path, number);
+    TRY(path_rename(path, aside.text));
+    notice("%s was in the way, and is kept as %s", path, aside.text);
+    return OK;
+}
+
+void descriptor_close_at(const int *descriptor) {
     if (*descriptor >= 0) close(*descriptor);
 }
 

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/status.h"
 
@@ -16,6 +17,16 @@ PRINTF_LIKE(1) Path path_format(const char *format, ...);
 Path path_join(const char *folder, const char *name);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
+/* The kind of the entry itself, such as S_IFLNK, or 0 where there is none. */
+mode_t path_entry_kind(const char *path);
+/* Whether both paths lead to one file or folder, however they are spelled or linked. */
+bool path_is_same(const char *path, const char *other);
+/* The folder part of a path; "." where it has none. */
+Path path_parent(const char *path);
+
+Status path_rename(const char *from, const char *to);
+/* Frees a name that we need. What had it is kept as NAME.replaced, with a notice. */
+Status path_set_aside(const char *path);
 
 typedef struct {
     const unsigned char *bytes;
@@ -26,7 +37,8 @@ typedef struct {
 Status file_map(const char *path, Mapping *mapping);
 void file_unmap(Mapping *mapping);
 
-/* For AUTO(): closes a stream that may be NULL. */
+/* For AUTO(): these close a descriptor that may be negative, and a stream that may be NULL. */
+void descriptor_close_at(const int *descriptor);
 void file_close_at(FILE **file);
 
 /* A file is written by file_create, any stdio calls, then file_finish, which reports the stream's first error,

@@ -27,3 +27,6 @@ const char *status_message(void);
 /* Tells the user something that stops nothing. It goes to the listener, or to stderr while there is none. */
 PRINTF_LIKE(1) void notice(const char *format, ...);
 void notice_listen(void (*listener)(void *context, const char *line), void *context);
+
+/* From now on `rewrite`, unless it is NULL, may edit each message and notice in its buffer of `size` bytes. */
+void status_rewrite_with(void (*rewrite)(char *message, size_t size));

@@ -4,9 +4,10 @@
 #include <xxhash.h>
 
 #include "base/memory.h"
+#include "checkpoints/migrate.h"
 #include "checkpoints/safetensors.h"
 
-enum { FORMAT = 1 };
+enum { FORMAT = 2 };
 
 /* The file ends with the value of its last key: the checksum of all bytes before that value. */
 #define SEAL_KEY "own_checksum"
@@ -61,20 +62,27 @@ bool manifest_is_later(const json_t *manifest) { return format_of(manifest) > FO
 
 int64_t manifest_step(const json_t *manifest) { return json_integer_value(json_object_get(manifest, "step")); }
 
+bool manifest_is_same_run(const json_t *manifest, const json_t *other) {
+    const json_t *id = json_object_get(manifest, "run_id"), *other_id = json_object_get(other, "run_id");
+    return id == other_id || json_equal(id, other_id);
+}
+
 static Status fail_damaged(const char *path) { return fail("%s is damaged: its checksum does not match", path); }
 
 Status manifest_read(const char *folder, json_t **manifest) {
     Path path = path_join(folder, MANIFEST_FILE);
     TRY(file_read_json(path.text, manifest));
     if (manifest_is_later(*manifest))
-        return fail("%s has format %lld, and this ingot reads format %d: use a newer ingot", path.text,
+        return fail("%s has format %lld, and this ingot reads formats up to %d: use a newer ingot", path.text,
                     format_of(*manifest), FORMAT);
     AUTO(file_unmap) Mapping file = {0};
     TRY(file_map(path.text, &file));
     if (file.size < SEAL_BYTES) return fail_damaged(path.text);
     size_t sealed = file.size - SEAL_BYTES;
     AUTO_FREE char *seal = seal_of(file.bytes, sealed);
-    return memcmp(seal, file.bytes + sealed, SEAL_BYTES) != 0 ? fail_damaged(path.text) : OK;
+    if (memcmp(seal, file.bytes + sealed, SEAL_BYTES) != 0) return fail_damaged(path.text);
+    if (format_of(*manifest) == 1) migrate_format_1(*manifest);
+    return OK;
 }
 
 static Need first_need_of(const char *name) {

@@ -14,11 +14,14 @@ typedef enum { NEED_TOKENIZER, NEED_WEIGHTS, NEED_EVERYTHING } Need;
 Status manifest_write(const char *folder, int64_t step, json_t *trainer, const json_t *known);
 json_t *manifest_checksum_json(uint64_t checksum);
 
-/* Reads trainer.json and checks its own checksum. *manifest needs releasing whatever the result. */
+/* Reads trainer.json, checks its own checksum, and gives an earlier format's keys as today's. *manifest needs releasing
+ * whatever the result. */
 Status manifest_read(const char *folder, json_t **manifest);
 /* Whether a later ingot wrote what manifest_read refused. */
 bool manifest_is_later(const json_t *manifest);
 int64_t manifest_step(const json_t *manifest);
+/* Whether two checkpoints come from one run, through any number of resumes. */
+bool manifest_is_same_run(const json_t *manifest, const json_t *other);
 
 /* Reads the needed files, and names the first that is missing or changed. */
 Status manifest_verify(const char *folder, const json_t *manifest, Need need);

@@ -1,6 +1,5 @@
 #include "checkpoints/run.h"
 
-#include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -10,29 +9,29 @@
 
 #define LOCK_FILE ".lock"
 
-/* The lock is on a file, as NFS shares no lock on a folder between machines. The kernel frees it after a kill. */
-Status run_lock(const char *run, int *lock) {
+/* The kernel frees a lock after a kill. NFS shares only a file's lock between machines, and the folder's own lock still
+ * holds if someone removes the file. */
+Status run_lock(const char *run, RunLock *lock) {
     TRY(folder_create(run));
-    Path path = path_join(run, LOCK_FILE);
-    *lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (*lock < 0) return fail_errno("cannot create %s", path.text);
-    if (flock(*lock, LOCK_EX | LOCK_NB) == 0) return OK;
-    if (errno == EWOULDBLOCK) {
-        run_unlock(lock);
-        return fail("%s is in use: another process holds its lock", run);
-    }
+    TRY(pinned_open(run, &lock->folder));
+    Path path = path_join(lock->folder.path.text, LOCK_FILE);
+    lock->file = fopen(path.text, "a+e");
+    if (!lock->file) return fail_errno("cannot create %s", path.text);
+    bool folder_is_taken = flock(dirfd(lock->folder.handle), LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+    if (!folder_is_taken && flock(fileno(lock->file), LOCK_EX | LOCK_NB) == 0) return OK;
+    if (errno == EWOULDBLOCK) return fail("%s is in use: another process holds its lock", run);
     notice("cannot lock %s (%s); see that no other process writes this run", path.text, strerror(errno));
     return OK;
 }
 
-void run_abandon(const char *run) {
-    unlink(path_join(run, LOCK_FILE).text);
-    rmdir(run);
+void run_abandon(const RunLock *lock) {
+    unlink(path_join(lock->folder.path.text, LOCK_FILE).text);
+    rmdir(pinned_name(&lock->folder).text);
 }
 
-void run_unlock(int *lock) {
-    if (*lock > 0) close(*lock);
-    *lock = -1;
+void run_unlock(RunLock *lock) {
+    file_close_at(&lock->file);
+    pinned_close(&lock->folder);
 }
 
 Status run_find_checkpoint(const char *run, Checkpoint *checkpoint) {
@@ -41,6 +40,7 @@ Status run_find_checkpoint(const char *run, Checkpoint *checkpoint) {
 
 void checkpoint_close(Checkpoint *checkpoint) {
     json_decref(checkpoint->trainer);
+    file_close_at(&checkpoint->hold);
     *checkpoint = (Checkpoint){0};
 }
 

@@ -1,6 +1,6 @@
 /* A run folder's checkpoints: whole or absent, checksummed, and written by one process at a time. */
 #pragma once
-#include "base/files.h"
+#include "base/pinned.h"
 #include "data/tokenizer.h"
 #include "model/params.h"
 
@@ -20,16 +20,25 @@ typedef struct {
     int64_t step; /* 0 where there is no checkpoint */
     Path folder;
     json_t *trainer; /* trainer.json, owned */
+    FILE *hold;      /* while it is open, the run that wrote the checkpoint does not prune it */
 } Checkpoint;
 
-/* Creates the folder and locks it until run_unlock or the process's end. Fails at once if another process has it. */
-Status run_lock(const char *run, int *lock);
-void run_unlock(int *lock);
+/* The folder that this process may write. */
+typedef struct {
+    PinnedFolder folder; /* every write goes through its path, and so follows the folder if that is moved */
+    FILE *file;
+} RunLock;
+
+/* Creates the folder and locks it until run_unlock or the process's end. Fails at once if another process has it.
+ * `lock` starts zeroed, and needs unlocking whatever the result. */
+Status run_lock(const char *run, RunLock *lock);
+void run_unlock(RunLock *lock);
 /* Removes a folder that holds nothing but its lock, left by a run that never started. */
-void run_abandon(const char *run);
+void run_abandon(const RunLock *lock);
 
 /* Finds the newest checkpoint whose checksums hold, with a notice naming each damaged file on the way. Fails if
- * there are checkpoints and none is good, or if the newest has a later format. Changes nothing on disk. */
+ * there are checkpoints and none is good, or if the newest has a later format. Changes nothing on disk. RUN/latest
+ * counts even where it is a copy, and the checkpoints of another run than that one's are passed over. */
 Status run_find_checkpoint(const char *run, Checkpoint *checkpoint);
 void checkpoint_close(Checkpoint *checkpoint);
 
@@ -40,5 +49,6 @@ Status checkpoint_read_moment(const SavedMoments *moments, int moment, const Par
 void checkpoint_close_moments(SavedMoments **moments);
 
 /* Writes RUN/step-NNNNNNNN durably, points RUN/latest at it, and only then prunes to the newest `keep` (0 keeps all).
- * Another checkpoint of the same step is kept, as step-NNNNNNNN.replaced. May be called from any thread. */
+ * Another checkpoint of the same step is kept, as step-NNNNNNNN.replaced. So is one that another run wrote, that a
+ * link in the run folder leads to, or that a reader holds. May be called from any thread. */
 Status run_save(const char *run, const Snapshot *snapshot, int keep);

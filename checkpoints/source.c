@@ -1,7 +1,6 @@
 #include "checkpoints/source.h"
 
 #include <fnmatch.h>
-#include <sys/stat.h>
 
 #include "base/memory.h"
 #include "checkpoints/config_json.h"
@@ -12,37 +11,40 @@
 struct Source {
     Path folder; /* empty for llm.c's file */
     Layout layout;
+    Checkpoint checkpoint; /* where the folder is one of ours: held, so that a live run leaves its files there */
 };
 
-/* From a folder that the user named to the one with the files, verified if it is a checkpoint of ours. */
-static Status resolve_folder(const char *named, Need need, Path *folder) {
-    *folder = path_format("%s", named);
-    if (path_exists(path_join(named, MANIFEST_FILE).text)) {
-        json_auto_t *manifest = NULL;
-        TRY(manifest_read(named, &manifest));
-        return manifest_verify(named, manifest, need);
-    }
-    if (need == NEED_TOKENIZER ? tokenizer_in_folder(named) : path_exists(path_join(named, CONFIG_FILE).text))
+/* Looks twice, since a save may move RUN/latest on and prune its old target in the middle of one look. */
+static bool is_checkpoint(const char *folder) {
+    Path manifest = path_join(folder, MANIFEST_FILE);
+    return path_exists(manifest.text) || path_exists(manifest.text); /* NOLINT(misc-redundant-expression) */
+}
+
+/* From a folder that the user named to the one with the files. A checkpoint of ours is verified and held. */
+static Status resolve_folder(const char *named, Need need, Source *source) {
+    source->folder = path_format("%s", named);
+    if (is_checkpoint(named))
+        TRY(steps_open_folder(named, need, &source->checkpoint));
+    else if (need == NEED_TOKENIZER ? tokenizer_in_folder(named) : path_exists(path_join(named, CONFIG_FILE).text))
         return OK;
-    AUTO(checkpoint_close) Checkpoint newest = {0};
-    TRY(steps_find_newest(named, need, &newest));
-    if (!newest.trainer)
+    else
+        TRY(steps_find_newest(named, need, &source->checkpoint));
+    if (!source->checkpoint.trainer)
         return fail("%s has no %s and no checkpoint", named,
                     need == NEED_TOKENIZER ? "tokenizer.json, no merges.txt" : CONFIG_FILE);
-    *folder = newest.folder;
+    source->folder = source->checkpoint.folder;
     return OK;
 }
 
 /* A name that is no file may be a hub id, unless it looks like a mistyped path, which is the user's to keep private. */
 static bool is_for_the_hub(const char *name) {
-    struct stat about;
     Path first = path_format("%.*s", (int)strcspn(name, "/"), name);
-    return hub_is_id(name) && lstat(first.text, &about) != 0 &&
-           fnmatch("*.@(bin|safetensors|json)", name, FNM_EXTMATCH);
+    return hub_is_id(name) && !path_entry_kind(first.text) && fnmatch("*.@(bin|safetensors|json)", name, FNM_EXTMATCH);
 }
 
-static Status resolve(const char *name, Need need, Path *folder) {
-    if (path_is_folder(name)) return resolve_folder(name, need, folder);
+static Status resolve(const char *name, Need need, Source *source) {
+    Path *folder = &source->folder;
+    if (path_is_folder(name) || is_checkpoint(name)) return resolve_folder(name, need, source);
     if (path_exists(name)) return fail("%s is a file; name the folder that holds it", name);
     int cause = errno;
     if (!is_for_the_hub(name)) return fail("cannot read %s: %s", name, strerror(cause));
@@ -51,9 +53,10 @@ static Status resolve(const char *name, Need need, Path *folder) {
 }
 
 static Status open_layout(const char *model, bool verified, Source *source) {
-    if (path_exists(model) && !path_is_folder(model)) return layout_open_llmc(model, &source->layout);
+    struct stat about;
+    if (!stat(model, &about) && !S_ISDIR(about.st_mode)) return layout_open_llmc(model, &source->layout);
     source->folder = path_format("%s", model);
-    if (!verified) TRY(resolve(model, NEED_WEIGHTS, &source->folder));
+    if (!verified) TRY(resolve(model, NEED_WEIGHTS, source));
     return layout_open_hugging_face(source->folder.text, &source->layout);
 }
 
@@ -69,12 +72,16 @@ Status source_open(const char *model, Source **source) { return open_source(mode
 Status source_open_verified(const char *folder, Source **source) { return open_source(folder, true, source); }
 
 void source_close(Source **source) {
-    if (*source) layout_close(&(*source)->layout);
+    if (!*source) return;
+    layout_close(&(*source)->layout);
+    checkpoint_close(&(*source)->checkpoint);
     free(*source);
     *source = NULL;
 }
 
 const Config *source_config(const Source *source) { return &source->layout.config; }
+
+const json_t *source_trainer_state(const Source *source) { return source->checkpoint.trainer; }
 
 const char *source_tokenizer_folder(const Source *source) {
     return source->folder.text[0] && tokenizer_in_folder(source->folder.text) ? source->folder.text : NULL;
@@ -104,12 +111,12 @@ Status source_open_tokenizer(const char *name, Tokenizer **tokenizer) {
         *tokenizer = tokenizer_open_bytes();
         return OK;
     }
-    Path folder;
+    AUTO(source_close) Source *source = memory_zeroed(1, sizeof *source);
     if (strcmp(name, "gpt2") != 0)
-        TRY(resolve(name, NEED_TOKENIZER, &folder));
-    else if (hub_fetch_tokenizer(name, &folder))
+        TRY(resolve(name, NEED_TOKENIZER, source));
+    else if (hub_fetch_tokenizer(name, &source->folder))
         return fail("cannot get GPT-2's tokenizer: %s. Give --tokenizer DIR, a folder with its tokenizer.json or "
                     "merges.txt, or --tokenizer bytes",
                     status_message());
-    return tokenizer_open_folder(folder.text, tokenizer);
+    return tokenizer_open_folder(source->folder.text, tokenizer);
 }

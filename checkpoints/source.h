@@ -1,5 +1,7 @@
 /* Opens what a MODEL argument names: a run folder, a checkpoint, a Hugging Face folder, llm.c's .bin or a hub id. */
 #pragma once
+#include <jansson.h>
+
 #include "data/tokenizer.h"
 #include "model/params.h"
 
@@ -12,6 +14,8 @@ Status source_open_verified(const char *folder, Source **source);
 void source_close(Source **source);
 
 const Config *source_config(const Source *source);
+/* The trainer.json of a checkpoint that source_open found, or NULL. */
+const json_t *source_trainer_state(const Source *source);
 /* The folder that has the model's own tokenizer, or NULL. */
 const char *source_tokenizer_folder(const Source *source);
 /* Reads one parameter as rows x cols finite floats, or as its int8 record, and keeps none of the file resident.

@@ -1,5 +1,4 @@
 #include <omp.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -8,11 +7,6 @@
 #include "train/records.h"
 #include "train/stop.h"
 #include "train/trainer.h"
-
-static bool same_folder(const char *a, const char *b) {
-    struct stat first, second;
-    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
 
 /* A run that has nothing to do is left exactly as it is. */
 static bool has_work(const char *run, const Settings *settings, int64_t step) {
@@ -26,8 +20,9 @@ static bool has_work(const char *run, const Settings *settings, int64_t step) {
     return false;
 }
 
-static Status train_in(const char *run, Options *options) {
-    if (options->out && !same_folder(options->out, run)) return fail_usage("--out and --resume name different folders");
+static Status train_in(const char *run, const PinnedFolder *folder, Options *options) {
+    if (options->out && !path_is_same(options->out, run))
+        return fail_usage("--out and --resume name different folders");
     AUTO(journal_close) Journal journal;
     journal_start(&journal);
     AUTO(checkpoint_close) Checkpoint checkpoint = {0};
@@ -40,8 +35,9 @@ static Status train_in(const char *run, Options *options) {
         return fail("%s has no checkpoint to resume; give the run's whole command line to start it", run);
     if (!has_work(run, &options->run, checkpoint.step)) return OK;
 
-    AUTO(trainer_close) Trainer trainer = {run, &options->run, .journal = &journal};
+    AUTO(trainer_close) Trainer trainer = {.folder = folder, .settings = &options->run, .journal = &journal};
     Status status = trainer_open(&trainer, &checkpoint);
+    checkpoint_close(&checkpoint); /* so that it can be pruned */
     trainer.saved_settings = options_to_json(options);
     if (status == OK) status = trainer_run(&trainer);
     if (status != OK) ranks_part();
@@ -68,10 +64,12 @@ Status command_train(Options *options) {
             "%s is a model and not a run folder; resume the folder that holds it, or start from it with --init", run);
     TRY(stop_watch_signals());
     TRY(join_ranks(&options->run));
-    AUTO(run_unlock) int lock = -1;
+    AUTO(run_unlock) RunLock lock = {0};
     if (ranks_is_first()) TRY(run_lock(run, &lock));
     ranks_most(0); /* the others wait for the folder */
-    Status status = train_in(run, options);
-    if (ranks_is_first() && !existed && !path_exists(path_join(run, METRICS_FILE).text)) run_abandon(run);
+    if (!ranks_is_first()) TRY(pinned_open(run, &lock.folder));
+    Status status = train_in(run, &lock.folder, options);
+    if (ranks_is_first() && !existed && !path_exists(path_join(lock.folder.path.text, METRICS_FILE).text))
+        run_abandon(&lock);
     return status;
 }

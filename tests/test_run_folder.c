@@ -78,7 +78,7 @@ static void a_checkpoint_gives_back_all_that_was_saved(void **state) {
     assert_ok(run_find_checkpoint("run/", &checkpoint));
     assert_string_equal(checkpoint.folder.text, "run/step-00000020");
     assert_true(json_real_value(json_object_get(checkpoint.trainer, "lr")) == 6e-4);
-    assert_int_equal(json_integer_value(json_object_get(checkpoint.trainer, "format")), 1);
+    assert_int_equal(json_integer_value(json_object_get(checkpoint.trainer, "format")), 2);
 
     AUTO(checkpoint_close_moments) SavedMoments *moments = NULL;
     assert_ok(checkpoint_open_moments(&checkpoint, &moments));
@@ -135,7 +135,9 @@ static void a_flip_anywhere_in_the_trainer_state_is_caught(void **state) {
     for (long at = 0; text[at]; at++) {
         Checkpoint checkpoint;
         flip_bit(path, at);
-        assert_refused(run_find_checkpoint("run", &checkpoint), "run has no good checkpoint");
+        bool is_format_digit = at >= 10 && !strncmp(text + at - 10, "\"format\": ", 10); /* 2 becomes a later format */
+        assert_refused(run_find_checkpoint("run", &checkpoint),
+                       is_format_digit ? "has format 3" : "run has no good checkpoint");
         assert_contains(status_message(), path);
         flip_bit(path, at);
     }
@@ -144,10 +146,10 @@ static void a_flip_anywhere_in_the_trainer_state_is_caught(void **state) {
 static void a_later_format_stops_the_search(void **state) {
     (void)state;
     save_steps(1, 2, 0);
-    write_text("run/step-00000002/trainer.json", "{\"format\": 2}");
+    write_text("run/step-00000002/trainer.json", "{\"format\": 3}");
     Checkpoint checkpoint;
-    assert_refused(run_find_checkpoint("run", &checkpoint), "has format 2");
-    assert_refused(try_model("run/latest"), "has format 2");
+    assert_refused(run_find_checkpoint("run", &checkpoint), "has format 3");
+    assert_refused(try_model("run/latest"), "has format 3");
 }
 
 static void a_model_needs_only_its_own_files(void **state) {
@@ -242,12 +244,62 @@ static void values_that_are_not_finite_are_never_saved(void **state) {
 
 static void one_process_writes_a_run(void **state) {
     (void)state;
-    int first, second;
+    RunLock first = {0}, second = {0};
     assert_ok(run_lock("runs/new", &first));
     assert_refused(run_lock("runs/new/", &second), "is in use");
+    run_unlock(&second);
+    unlink("runs/new/.lock");
+    assert_refused(run_lock("runs/new", &second), "is in use");
+    run_unlock(&second);
     run_unlock(&first);
     assert_ok(run_lock("runs/new", &second));
     run_unlock(&second);
+}
+
+static void a_checkpoint_that_a_link_leads_to_is_kept(void **state) {
+    (void)state;
+    save_steps(1, 4, 0);
+    assert_shell(0, "cd run && mkdir picks && ln -s step-00000001 mine && ln -s \"$PWD\"/step-00000002 picks/two && "
+                    "ln -s step-00000003/model.safetensors weights && ln -sfn ../elsewhere latest");
+    save_steps(5, 6, 1);
+    assert_entries("run", "latest latest.replaced mine picks step-00000001 step-00000002 step-00000003 step-00000006 "
+                          "weights");
+}
+
+static void a_checkpoint_stays_for_as_long_as_it_is_read(void **state) {
+    (void)state;
+    const char *const names[] = {"run", "run/latest"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        int step = 10 * (i + 1);
+        save_steps(step, step, 1);
+        Source *source = NULL;
+        assert_ok(source_open(names[i], &source));
+        save_steps(step + 1, step + 2, 1);
+        assert_toy_model(source_tokenizer_folder(source), step);
+        source_close(&source);
+        save_steps(step + 3, step + 3, 1);
+        assert_entries("run", path_format("latest step-%08d", step + 3).text);
+    }
+}
+
+static void a_reader_of_a_live_run_never_sees_damage(void **state) {
+    (void)state;
+    enum { SAVES = 1500 };
+    save_steps(1, 1, 1);
+    if (fork() == 0) {
+        for (int step = 2; step <= SAVES; step++)
+            if (toy_save("run", step, 1) != OK) _exit(FAILED);
+        _exit(OK);
+    }
+    int ending = 0, failures = 0;
+    for (int i = 0; waitpid(-1, &ending, WNOHANG) == 0; i++) {
+        AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
+        const char *name = i % 2 ? "run" : "run/latest";
+        failures += try_model(name) != OK || source_open_tokenizer(name, &tokenizer) != OK;
+    }
+    if (failures) fail_msg("%d failures; the last message is: %s", failures, status_message());
+    assert_int_equal(ending, 0);
+    assert_string_equal(notices_collected(), "");
 }
 
 static void nothing_is_pruned_until_the_new_checkpoint_is_durable(void **state) {
@@ -337,6 +389,9 @@ int main(void) {
         scratch_test(what_is_in_the_way_is_set_aside),
         scratch_test(values_that_are_not_finite_are_never_saved),
         scratch_test(one_process_writes_a_run),
+        scratch_test(a_checkpoint_that_a_link_leads_to_is_kept),
+        scratch_test(a_checkpoint_stays_for_as_long_as_it_is_read),
+        scratch_test(a_reader_of_a_live_run_never_sees_damage),
         scratch_test(nothing_is_pruned_until_the_new_checkpoint_is_durable),
         scratch_test(a_failure_of_any_call_leaves_the_old_or_the_new),
         scratch_test(a_kill_at_any_call_leaves_the_old_or_the_new),

@@ -136,7 +136,7 @@ static Status save(Loop *loop) {
 
 static Status draw_report(void *context) {
     Loop *loop = context;
-    if (ranks_is_first() && report_refresh(&loop->report, loop->trainer->run) != OK)
+    if (ranks_is_first() && report_refresh(&loop->report, loop->trainer->folder->path.text) != OK)
         notice("no report: %s", status_message());
     return OK;
 }
@@ -188,7 +188,7 @@ Status trainer_run(Trainer *trainer) {
     Loop loop = {trainer, trainer->step, trainer->step,
                  .last = settings->stop_after ? smaller(settings->stop_after, settings->steps) : settings->steps};
     stop_defer_signals();
-    if (ranks_is_first()) TRY(journal_open(trainer->journal, trainer->run, trainer->step));
+    if (ranks_is_first()) TRY(journal_open(trainer->journal, trainer->folder->path.text, trainer->step));
     narrate_start(trainer);
     Status status = run_steps(&loop);
     /* A save under way is finished whatever has failed. Its own failure is the one to tell. */
@@ -200,11 +200,12 @@ Status trainer_run(Trainer *trainer) {
         journal_note_failure(trainer->journal);
         return status;
     }
+    Path run = pinned_name(trainer->folder);
     if (trainer->step == settings->steps)
         journal_say(trainer->journal, "finished in %s; the model is in %s",
-                    text_duration(clock_seconds() - trainer->started_at).text, path_join(trainer->run, "latest").text);
+                    text_duration(clock_seconds() - trainer->started_at).text, path_join(run.text, "latest").text);
     else
         journal_say(trainer->journal, "stopped after step %d; to go on: ingot train --resume %s", (int)trainer->step,
-                    trainer->run);
+                    run.text);
     return OK;
 }

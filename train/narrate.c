@@ -38,8 +38,8 @@ void narrate_start(const Trainer *trainer) {
                 trainer->plan.request.recompute ? ", recomputing activations to fit" : "");
     journal_say(journal, "plans      %d compiled; training replays %s ops", model->plans_compiled,
                 text_count(arrlen(trainer->plan.ops)).text);
-    journal_say(journal, trainer->step ? "run        %s, resumed after step %s\n" : "run        %s\n", trainer->run,
-                text_count(trainer->step).text);
+    journal_say(journal, trainer->step ? "run        %s, resumed after step %s\n" : "run        %s\n",
+                pinned_name(trainer->folder).text, text_count(trainer->step).text);
 }
 
 void narrate_step(const Trainer *trainer, const StepReport *report) {

@@ -1,5 +1,6 @@
 /* What a checkpoint keeps of a trainer. Data order and samples need nothing, since they follow from seed and step. */
 #include <inttypes.h>
+#include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
@@ -45,6 +46,13 @@ static Status restore_scales(Trainer *trainer, const json_t *list) {
     return model_import(&trainer->model, SPACE_SCALES, scales);
 }
 
+Status trainer_name_run(Trainer *trainer) {
+    uint64_t id;
+    if (getrandom(&id, sizeof id, 0) != sizeof id) return fail_errno("cannot draw an id for the run");
+    snprintf(trainer->run_id, sizeof trainer->run_id, "%016" PRIx64, id);
+    return OK;
+}
+
 Status trainer_save(Trainer *trainer) {
     Model *model = &trainer->model;
     UpdateState update;
@@ -54,6 +62,7 @@ Status trainer_save(Trainer *trainer) {
                   "updates", update.updates, "skipped_in_a_row", trainer->not_finite_in_a_row, "recent_grad_norm",
                   update.recent_norm, "arithmetic", describe_arithmetic(trainer), "pieces", model->device->pieces,
                   "seconds", clock_seconds() - trainer->started_at, "sampling_seconds", trainer->sampling_seconds);
+    json_object_set_new(state, "run_id", json_string(trainer->run_id));
     TRY(save_scales(trainer, state));
     /* A run may have to stop on weights that have just given a NaN. Those push no other checkpoint out. */
     return saver_save(&trainer->saver, trainer->step, state,
@@ -66,7 +75,8 @@ int64_t trainer_saved_tokens(const Checkpoint *checkpoint) {
 
 Status trainer_check_data(const Trainer *trainer, const Checkpoint *checkpoint) {
     json_auto_t *now = describe_data(trainer);
-    if (json_equal(now, json_object_get(checkpoint->trainer, "data"))) return OK;
+    const json_t *saved = json_object_get(checkpoint->trainer, "data");
+    if (json_equal(json_object_get(now, "fingerprint"), json_object_get(saved, "fingerprint"))) return OK;
     return fail("the training data has changed: --data %s does not hold the tokens that the run started with (%s then, "
                 "%s now). Put them back, or start a new run from these weights with --init",
                 dataset_name(trainer->data), text_count(trainer_saved_tokens(checkpoint)).text,
@@ -86,15 +96,16 @@ static Status read_moment(void *context, const Param *param, float *values) {
 Status trainer_restore(Trainer *trainer, const Checkpoint *checkpoint) {
     Model *model = &trainer->model;
     UpdateState update = {0};
-    const char *arithmetic;
+    const char *arithmetic, *run_id;
     double seconds, recent_norm = 0;
     int pieces;
     json_error_t error;
-    if (json_unpack_ex(checkpoint->trainer, &error, 0, "{si si s?F ss si sF sF}", "updates", &update.updates,
-                       "skipped_in_a_row", &trainer->not_finite_in_a_row, "recent_grad_norm", &recent_norm,
-                       "arithmetic", &arithmetic, "pieces", &pieces, "seconds", &seconds, "sampling_seconds",
-                       &trainer->sampling_seconds))
+    if (json_unpack_ex(checkpoint->trainer, &error, 0, "{ss si si s?F ss si sF sF}", "run_id", &run_id, "updates",
+                       &update.updates, "skipped_in_a_row", &trainer->not_finite_in_a_row, "recent_grad_norm",
+                       &recent_norm, "arithmetic", &arithmetic, "pieces", &pieces, "seconds", &seconds,
+                       "sampling_seconds", &trainer->sampling_seconds))
         return fail("%s/trainer.json: %s", checkpoint->folder.text, error.text);
+    snprintf(trainer->run_id, sizeof trainer->run_id, "%s", run_id);
     update.recent_norm = (float)recent_norm;
     trainer->step = checkpoint->step;
     trainer->started_at -= seconds;

@@ -84,10 +84,11 @@ Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint) {
     TRY(settings_complete(settings, &config));
     if (settings->hellaswag && !settings->val_every) notice("with --val-every 0, --hellaswag is never scored");
     TRY(compile(trainer));
-    trainer->saver = (Saver){trainer->run, trainer->journal, &trainer->model, .tokenizer = trainer->tokenizer};
+    trainer->saver =
+        (Saver){trainer->folder->path.text, trainer->journal, &trainer->model, .tokenizer = trainer->tokenizer};
     TRY(saver_open(&trainer->saver));
     TRY(source ? load_weights(&trainer->model, source) : model_initialise(&trainer->model, settings->seed));
-    return checkpoint->step ? trainer_restore(trainer, checkpoint) : OK;
+    return checkpoint->step ? trainer_restore(trainer, checkpoint) : trainer_name_run(trainer);
 }
 
 void trainer_close(Trainer *trainer) {

@@ -9,7 +9,7 @@
 #include "train/settings.h"
 
 typedef struct {
-    const char *run;
+    const PinnedFolder *folder; /* the run's, which is written only through its path */
     Settings *settings;
     json_t *saved_settings; /* what checkpoints keep of them */
     Journal *journal;
@@ -25,19 +25,22 @@ typedef struct {
     Batch batch;
     Saver saver;
 
-    int64_t step; /* the last one finished */
+    char run_id[17]; /* tells this run's checkpoints from any that are put beside them */
+    int64_t step;    /* the last one finished */
     int not_finite_in_a_row;
     double started_at, sampling_seconds; /* both count earlier parts of the run too */
 } Trainer;
 
 /* Checks every option and file, fills in the settings' defaults, compiles, and starts from `checkpoint` if that has a
- * step. Writes nothing. The caller has set run, settings and journal, and closes the trainer even if this fails. */
+ * step. Writes nothing. The caller has set folder, settings and journal, and closes the trainer even if this fails. */
 Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint);
 void trainer_close(Trainer *trainer);
 
 /* Trains to the last step, --stop-after or a signal, and saves. */
 Status trainer_run(Trainer *trainer);
 
+/* Gives a new run its id. */
+Status trainer_name_run(Trainer *trainer);
 /* Starts a save through the saver. */
 Status trainer_save(Trainer *trainer);
 /* How many tokens the checkpoint's run trains on; 0 where there is no checkpoint. */

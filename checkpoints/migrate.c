@@ -1,0 +1,24 @@
+#include "checkpoints/migrate.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+#include "base/memory.h"
+
+/* Format 1 has no id for a run, so one is made of what no resume could change. */
+static json_t *derive_run_id(const json_t *manifest) {
+    static const char *const fixed[] = {
+        "layers", "heads",  "width",    "seq",  "tokens-per-step", "steps",        "optimizer",  "lr",
+        "min-lr", "warmup", "schedule", "clip", "embedding-lr",    "weight-decay", "no-shuffle", "seed"};
+    const json_t *settings = json_object_get(manifest, "settings");
+    json_auto_t *parts = json_array();
+    json_array_append(parts, json_object_get(manifest, "data"));
+    for (int i = 0; i < COUNT_OF(fixed); i++) json_array_append(parts, json_object_get(settings, fixed[i]));
+    AUTO_FREE char *text = json_dumps(parts, JSON_COMPACT);
+    return json_sprintf("%016" PRIx64, XXH3_64bits(text, strlen(text)));
+}
+
+void migrate_format_1(json_t *manifest) {
+    json_object_set_new(manifest, "run_id", derive_run_id(manifest));
+    json_object_set_new(json_object_get(manifest, "data"), "rules", json_integer(1));
+}
