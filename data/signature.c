@@ -10,6 +10,13 @@ int32_t signature_word(const void *bytes, size_t size, int index) {
     return word;
 }
 
+static const char PARQUET[] =
+    "a Parquet file (convert it to JSONL: duckdb -c \"COPY (FROM 'FILE.parquet') TO 'data.jsonl' (FORMAT json)\")";
+static const char ARROW_FILE[] = "an Arrow or Feather file (convert it to JSONL in Python: "
+                                 "pandas.read_feather('FILE').to_json('data.jsonl', orient='records', lines=True))";
+static const char ARROW_STREAM[] = "an Arrow stream, as Hugging Face's datasets saves (convert it to JSONL in Python: "
+                                   "datasets.Dataset.from_file('FILE').to_json('data.jsonl'))";
+
 #define MARK(offset, bytes) offset, sizeof(bytes) - 1, bytes
 
 const char *signature_describe(const void *bytes, size_t size) {
@@ -23,7 +30,9 @@ const char *signature_describe(const void *bytes, size_t size) {
                  {MARK(0, "PK\3\4"), "a zip archive (as PyTorch models and office documents are)"},
                  {MARK(257, "ustar\0"), "a tar archive"},
                  {MARK(257, "ustar  \0"), "a tar archive"},
-                 {MARK(0, "PAR1\x15"), "a Parquet file (pipe it through DuckDB as JSONL)"},
+                 {MARK(0, "PAR1\x15"), PARQUET},
+                 {MARK(0, "ARROW1\0\0"), ARROW_FILE},
+                 {MARK(0, "FEA1\0\0\0\0"), ARROW_FILE},
                  {MARK(0, "%PDF-1."), "a PDF document"},
                  {MARK(0, "\x1F\x8B\x08"), "compressed with gzip"},
                  {MARK(0, "\x28\xB5\x2F\xFD"), "compressed with zstd"},
@@ -35,6 +44,10 @@ const char *signature_describe(const void *bytes, size_t size) {
         if (size >= marks[i].offset + marks[i].size &&
             !memcmp((const char *)bytes + marks[i].offset, marks[i].bytes, marks[i].size))
             return marks[i].description;
+
+    /* An Arrow stream has no mark: it starts with -1, then its schema's size, padded to 8 bytes. */
+    int32_t schema_size = signature_word(bytes, size, 1);
+    if (signature_word(bytes, size, 0) == -1 && schema_size > 0 && schema_size % 8 == 0) return ARROW_STREAM;
 
     switch (signature_word(bytes, size, 0)) {
     case LLMC_SHARD: return "an llm.c shard (a shard is uncompressed and named .bin)";
