@@ -21,7 +21,7 @@ MATH := -fno-math-errno -fno-trapping-math -ffp-contract=fast
 C_FLAGS = -std=c11 -D_GNU_SOURCE $(INCLUDES) -Wall -Wextra $(WERROR) -fopenmp $(MATH) $(CFLAGS)
 # The CUDA back end is loaded from beside the program, and calls back into it.
 LIBRARIES = -rdynamic -Wl,--as-needed,--enable-new-dtags,-rpath,'$$ORIGIN:$$ORIGIN/..:$$ORIGIN/../lib/ingot' $(LDFLAGS) \
-    $(shell pkg-config --libs $(PACKAGES)) -ldnnl -lunistring -lm
+    $(shell pkg-config --libs $(PACKAGES)) -ldnnl -lcsv -lunistring -lm
 
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(wildcard $(1)))
 TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))

@@ -7,7 +7,6 @@
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "data/record.h"
 
 enum { BATCH_BYTES = 8 << 20, BATCH_JOBS = 4096 };
 
@@ -59,7 +58,8 @@ static Status next_passage(Cursor *cursor, Passage *passage) {
     const Documents *documents = cursor->documents;
     for (; cursor->index < documents->file_count; cursor->index++) {
         if (!cursor->reader)
-            TRY(reader_open(documents->files[cursor->index], documents->mode, documents->tokenizer, &cursor->reader));
+            TRY(reader_open(documents->files[cursor->index], documents->mode, documents->field, documents->tokenizer,
+                            &cursor->reader));
         TRY(reader_next(cursor->reader, passage));
         if (passage->text) break;
         cursor->finished_bytes += reader_offset(cursor->reader);
@@ -90,26 +90,20 @@ static Specials specials_of(ReadMode mode) {
     return mode == READ_FORMAT_1 ? SPECIALS_AS_TEXT : SPECIALS_BUT_END_OF_TEXT;
 }
 
-static Status encode_record(void *context, const char *line, size_t size) {
+static void encode_piece(void *context, Piece piece) {
     Job *job = context;
-    AUTO_ARRAY char *text = NULL;
-    TRY(record_text(line, size, job->documents->field, &text));
-    job->found_records = true;
-    arrput(job->tokens, tokenizer_end_of_text(job->documents->tokenizer));
-    tokenizer_encode(job->documents->tokenizer, text, arrlen(text), specials_of(job->documents->mode), &job->tokens);
-    return OK;
+    const Documents *documents = job->documents;
+    job->found_records |= piece.is_field;
+    if (piece.starts_document && documents->mode != READ_EXACT)
+        arrput(job->tokens, tokenizer_end_of_text(documents->tokenizer));
+    tokenizer_encode(documents->tokenizer, piece.text.start, excerpt_size(piece.text), specials_of(documents->mode),
+                     &job->tokens);
 }
 
 static Status encode_passage(Job *job) {
     const Passage *passage = &job->passage;
-    const Tokenizer *tokenizer = job->documents->tokenizer;
-    if (job->documents->mode != READ_EXACT) {
-        TRY(passage_check(passage));
-        if (passage->by_lines) return passage_visit_lines(passage, encode_record, job);
-        if (passage->is_first) arrput(job->tokens, tokenizer_end_of_text(tokenizer));
-    }
-    tokenizer_encode(tokenizer, passage->text, arrlen(passage->text), specials_of(job->documents->mode), &job->tokens);
-    return OK;
+    if (job->documents->mode != READ_EXACT) TRY(bookmark_check(&passage->start, passage_text(passage)));
+    return passage_visit_documents(passage, encode_piece, job);
 }
 
 static Status deliver_batch(Cursor *cursor, const Job *batch, TokenSink *sink, void *context) {

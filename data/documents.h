@@ -5,8 +5,8 @@
 typedef struct {
     char *const *files;
     int64_t file_count;
-    ReadMode mode;     /* unless it is READ_EXACT, end-of-text goes before each text file and each JSONL record */
-    const char *field; /* of a JSONL record */
+    ReadMode mode;     /* unless it is READ_EXACT, end-of-text goes before each document */
+    const char *field; /* of a record, or a table's column */
     const Tokenizer *tokenizer;
     bool quiet;          /* no progress bar */
     bool *found_records; /* if not NULL, it is set to true once `field` has been read from a record */

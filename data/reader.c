@@ -1,7 +1,5 @@
 #include "data/reader.h"
 
-#include <unistr.h>
-
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/kind.h"
@@ -12,22 +10,10 @@ enum { PASSAGE_BYTES = 1 << 16, LONGEST_PASSAGE = 64 << 20 };
 
 struct Reader {
     Stream *stream;
-    const Tokenizer *tokenizer;
-    char *pending; /* growable: read, and in no passage yet */
-    int64_t line;
-    bool exact, by_lines, started, ended, after_return;
+    char *pending;     /* growable: read, and in no passage yet */
+    Bookmark bookmark; /* of the first pending byte */
+    bool exact, started, ended, after_return;
 };
-
-static const char *skip_blanks(const char *at, const char *end) {
-    while (at < end && (*at == ' ' || *at == '\t' || *at == '\n')) at++;
-    return at;
-}
-
-static int64_t count_lines(const char *text, size_t size) {
-    int64_t lines = 0;
-    for (size_t i = 0; i < size; i++) lines += text[i] == '\n';
-    return lines;
-}
 
 /* Turns \r\n and a lone \r into \n, in place. Returns the new size. */
 static size_t clean_line_ends(Reader *reader, char *text, size_t size) {
@@ -54,33 +40,61 @@ static Status read_more(Reader *reader) {
     char *fresh = arraddnptr(reader->pending, size);
     TRY(stream_read(reader->stream, fresh, &size));
     reader->ended = size < PASSAGE_BYTES;
-    if (!reader->exact && !reader->started && before == 0) {
+    if (!reader->exact && !reader->started) {
         TRY(refuse_other_formats(stream_name(reader->stream), fresh, size));
         size_t mark = text_mark_bytes(fresh, size);
         memmove(fresh, fresh + mark, size -= mark);
     }
     if (!reader->exact) size = clean_line_ends(reader, fresh, size);
     arrsetlen(reader->pending, before + size);
+    reader->started = true;
     return OK;
 }
 
-static bool starts_like_an_object(const char *text, const char *end) {
-    text = skip_blanks(text, end);
-    if (text == end || *text != '{') return false;
-    text = skip_blanks(text + 1, end);
-    return text < end && *text == '"';
+static Excerpt pending_text(const Reader *reader) {
+    return (Excerpt){
+        .start = reader->pending, .end = reader->pending + arrlen(reader->pending), .ends_file = reader->ended};
 }
 
-Status reader_open(const char *path, ReadMode mode, const Tokenizer *tokenizer, Reader **opened) {
+static Format choose_format(ReadMode mode, InputKind kind, Excerpt start, const char *field) {
+    if (mode == READ_EXACT) return FORMAT_PLAIN;
+    if (mode == READ_LINES) return FORMAT_LINES;
+    bool is_json =
+        kind == INPUT_JSONL || kind == INPUT_JSON || (kind != INPUT_TEXT && json_values_start_with_object(start));
+    if (mode == READ_FORMAT_1) return is_json ? FORMAT_LINES : FORMAT_PLAIN;
+    if (kind == INPUT_TEXT) return FORMAT_TEXT;
+    if (kind == INPUT_CSV || kind == INPUT_TSV) return FORMAT_TABLE;
+    if (is_json || json_values_start_with_array(start))
+        return json_values_ignore_lines(start) ? FORMAT_JSON : FORMAT_LINES;
+    return csv_table_is_evident(start, field) ? FORMAT_TABLE : FORMAT_TEXT;
+}
+
+static Status take_header(Reader *reader, char usual_delimiter) {
+    Bookmark *bookmark = &reader->bookmark;
+    const Excerpt text = pending_text(reader);
+    Excerpt rest = text;
+    if (csv_table_open(&rest, bookmark->field, usual_delimiter, &bookmark->table)) {
+        /* In another encoding no name would match, and that is the cause to give. */
+        TRY(bookmark_check(bookmark, excerpt_whole_lines(excerpt_before(text, excerpt_first_line(rest).end))));
+        return bookmark_blame(bookmark, text, rest.start);
+    }
+    Excerpt header = excerpt_before(text, rest.start);
+    TRY(bookmark_check(bookmark, header));
+    bookmark->line += excerpt_line_breaks(header);
+    arrdeln(reader->pending, 0, excerpt_size(header));
+    return OK;
+}
+
+Status reader_open(const char *path, ReadMode mode, const char *field, const Tokenizer *tokenizer, Reader **opened) {
     Reader *reader = *opened = memory_zeroed(1, sizeof *reader);
-    *reader = (Reader){.tokenizer = tokenizer, .line = 1, .exact = mode == READ_EXACT};
+    reader->exact = mode == READ_EXACT;
+    reader->bookmark = (Bookmark){
+        .name = input_name(path), .field = field, .tokenizer = tokenizer, .line = 1, .starts_document = true};
     TRY(stream_open(path, reader->exact, &reader->stream));
     TRY(read_more(reader));
-    InputKind kind = mode == READ_EXACT ? INPUT_TEXT : mode == READ_LINES ? INPUT_JSONL : input_kind(path);
-    reader->by_lines =
-        kind == INPUT_JSONL || kind == INPUT_JSON ||
-        (kind != INPUT_TEXT && starts_like_an_object(reader->pending, reader->pending + arrlen(reader->pending)));
-    return OK;
+    InputKind kind = input_kind(path);
+    reader->bookmark.format = choose_format(mode, kind, pending_text(reader), field);
+    return reader->bookmark.format == FORMAT_TABLE ? take_header(reader, kind == INPUT_TSV ? '\t' : ',') : OK;
 }
 
 void reader_close(Reader **reader) {
@@ -91,72 +105,60 @@ void reader_close(Reader **reader) {
     *reader = NULL;
 }
 
-/* How much of what is pending could be a passage. */
-static size_t settled_size(const Reader *reader) {
-    size_t size = arrlen(reader->pending);
-    if (reader->ended) return size;
-    if (!reader->by_lines) return tokenizer_settled_size(reader->tokenizer, reader->pending, size);
-    const char *newline = memrchr(reader->pending, '\n', size);
-    return newline ? newline + 1 - reader->pending : 0;
+static Status refuse_length(const Bookmark *bookmark) {
+    static const char *const units[] = {[FORMAT_PLAIN] = "a word",
+                                        [FORMAT_TEXT] = "a word",
+                                        [FORMAT_LINES] = "a line",
+                                        [FORMAT_JSON] = "a record is never closed, or",
+                                        [FORMAT_TABLE] = "a quote is never closed, or a row"};
+    return fail("%s, line %lld: %s is longer than the limit of %s", bookmark->name, (long long)bookmark->line,
+                units[bookmark->format], text_bytes(LONGEST_PASSAGE).text);
 }
 
 Status reader_next(Reader *reader, Passage *passage) {
-    const char *name = stream_name(reader->stream);
-    size_t size = 0;
-    for (int64_t wanted = PASSAGE_BYTES; size == 0; wanted *= 2) { /* doubling keeps the search for a cut linear */
-        if (wanted > LONGEST_PASSAGE)
-            return fail("%s, line %lld: a %s is longer than the limit of %s", name, (long long)reader->line,
-                        reader->by_lines ? "line" : "word", text_bytes(LONGEST_PASSAGE).text);
+    for (int64_t wanted = PASSAGE_BYTES; !passage->text; wanted *= 2) { /* doubling keeps the search for a cut linear */
+        if (wanted > LONGEST_PASSAGE) return refuse_length(&reader->bookmark);
         while (!reader->ended && arrlen(reader->pending) < wanted) TRY(read_more(reader));
         if (arrlen(reader->pending) == 0) return OK;
-        size = settled_size(reader);
+        TRY(passage_cut(&reader->bookmark, pending_text(reader), passage));
     }
-    *passage = (Passage){memory_format("%s", name), NULL, reader->line, reader->by_lines, !reader->started};
-    memcpy(arraddnptr(passage->text, size), reader->pending, size);
-    arrdeln(reader->pending, 0, size);
-    reader->line += count_lines(passage->text, size);
-    reader->started = true;
+    arrdeln(reader->pending, 0, arrlen(passage->text));
     return OK;
 }
 
 int64_t reader_offset(const Reader *reader) { return stream_offset(reader->stream); }
 
-void passage_close(Passage *passage) {
-    free(passage->name);
-    arrfree(passage->text);
-    *passage = (Passage){0};
+typedef struct {
+    bool is_seen, is_field;
+} FirstDocument;
+
+static void note_first(void *context, Piece piece) {
+    FirstDocument *first = context;
+    if (!first->is_seen) *first = (FirstDocument){.is_seen = true, .is_field = piece.is_field};
 }
 
-Status passage_check(const Passage *passage) {
-    const char *text = passage->text, *nul = memchr(text, '\0', arrlen(text));
-    const char *invalid = (const char *)u8_check((const uint8_t *)text, nul ? nul - text : arrlen(text));
-    if (!invalid && !nul) return OK;
-    long long line = passage->line + count_lines(text, (invalid ? invalid : nul) - text);
-    if (nul) return fail("%s, line %lld: not UTF-8 text: NUL bytes mean a binary file or UTF-16", passage->name, line);
-    return fail("%s, line %lld: byte 0x%02X is not valid UTF-8; save the file as UTF-8", passage->name, line,
-                (unsigned char)*invalid);
-}
-
-Status passage_visit_lines(const Passage *passage, LineVisitor *visit, void *context) {
-    const char *at = passage->text, *end = at + arrlen(passage->text);
-    for (long long line = passage->line; at < end; line++) {
-        const char *newline = memchr(at, '\n', end - at), *stop = newline ? newline : end;
-        at += text_mark_bytes(at, stop - at); /* files joined by cat keep their marks */
-        if (skip_blanks(at, stop) < stop && visit(context, at, stop - at))
-            return fail_within("%s, line %lld", passage->name, line);
-        at = newline ? newline + 1 : end;
+bool reader_has_field(const char *path, const char *field) {
+    AUTO(reader_close) Reader *reader = NULL;
+    Status status = reader_open(path, READ_DOCUMENTS, field, NULL, &reader);
+    Format format = reader->bookmark.format;
+    if (format != FORMAT_LINES && format != FORMAT_JSON) return reader->bookmark.table.matches > 0;
+    FirstDocument first = {0};
+    while (status == OK && !first.is_seen) {
+        AUTO(passage_close) Passage passage = {0};
+        if (reader_next(reader, &passage) || !passage.text) break;
+        status = passage_visit_documents(&passage, note_first, &first);
     }
-    return OK;
+    return first.is_field;
 }
 
 Status reader_visit_lines(const char *path, LineVisitor *visit, void *context) {
     AUTO(reader_close) Reader *reader = NULL;
-    TRY(reader_open(path, READ_LINES, NULL, &reader));
+    TRY(reader_open(path, READ_LINES, NULL, NULL, &reader));
     for (;;) {
         AUTO(passage_close) Passage passage = {0};
         TRY(reader_next(reader, &passage));
         if (!passage.text) return OK;
-        TRY(passage_check(&passage));
+        TRY(bookmark_check(&passage.start, passage_text(&passage)));
         TRY(passage_visit_lines(&passage, visit, context));
     }
 }
