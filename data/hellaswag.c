@@ -48,8 +48,8 @@ static Status add_record(void *context, const char *line, size_t line_size) {
     if (!json_is_string(start)) return fail("a HellaSwag item needs the string \"ctx\"");
     HellaswagItem *item = add_item(collection);
     item->label = parse_label(json_object_get(record, "label"));
-    tokenizer_encode(collection->tokenizer, json_string_value(start), json_string_length(start), SPECIALS_AS_TEXT,
-                     &item->context);
+    tokenizer_encode(collection->tokenizer, json_string_value(start), json_string_length(start),
+                     SPECIALS_BUT_END_OF_TEXT, &item->context);
     for (int i = 0; i < HELLASWAG_ENDINGS; i++) {
         const json_t *ending = json_array_get(endings, i);
         if (!json_is_string(ending) || json_array_size(endings) != HELLASWAG_ENDINGS)
@@ -58,7 +58,7 @@ static Status add_record(void *context, const char *line, size_t line_size) {
         AUTO_FREE char *spaced = memory_zeroed(size + 1, 1);
         spaced[0] = ' ';
         memcpy(spaced + 1, json_string_value(ending), size);
-        tokenizer_encode(collection->tokenizer, spaced, size + 1, SPECIALS_AS_TEXT, &item->endings[i]);
+        tokenizer_encode(collection->tokenizer, spaced, size + 1, SPECIALS_BUT_END_OF_TEXT, &item->endings[i]);
     }
     return check_item(item, collection->vocab);
 }

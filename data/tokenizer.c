@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/vocabulary.h"
+#include "data/added_tokens.h"
 #include "data/words.h"
 
 enum { TABLE_BITS = 17, TABLE_SLOTS = 1 << TABLE_BITS }; /* open addressing, at most half full */
@@ -27,6 +27,7 @@ typedef struct {
 
 struct Tokenizer {
     Vocabulary vocabulary;
+    AddedTokens added;
     uint64_t fingerprint;
     char *spellings; /* growable: the bytes of id run from starts[id] to starts[id + 1] */
     uint32_t *starts;
@@ -107,12 +108,9 @@ static void merge_word(const Tokenizer *tokenizer, const uint8_t *word, size_t s
     if (tree != stack) free(tree);
 }
 
-void tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, Specials specials, Token **tokens) {
-    (void)specials;
-    if (size == 0) return;
-    const uint8_t *at = (const uint8_t *)text, *end = at + size;
+static void encode_words(const Tokenizer *tokenizer, const uint8_t *at, const uint8_t *end, Token **tokens) {
     if (!tokenizer->vocabulary.merges) {
-        for (Token *token = arraddnptr(*tokens, size); at < end;) *token++ = tokenizer->vocabulary.byte_ids[*at++];
+        for (Token *token = arraddnptr(*tokens, end - at); at < end;) *token++ = tokenizer->vocabulary.byte_ids[*at++];
         return;
     }
     for (size_t length; at < end; at += length) {
@@ -125,10 +123,55 @@ void tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size,
     }
 }
 
+/* Encodes a stretch of text that has no added token in it. */
+static void encode_stretch(const Tokenizer *tokenizer, const uint8_t *start, const uint8_t *end, Token **tokens) {
+    if (start >= end) return;
+    if (!tokenizer->vocabulary.prefix_space || *start == ' ') {
+        encode_words(tokenizer, start, end, tokens);
+        return;
+    }
+    AUTO_FREE uint8_t *spaced = memory_resized(NULL, end - start + 1);
+    spaced[0] = ' ';
+    encode_words(tokenizer, spaced, mempcpy(spaced + 1, start, end - start), tokens);
+}
+
+static void encode_from_pass(const Tokenizer *tokenizer, AddedPass pass, const uint8_t *start, const uint8_t *end,
+                             Specials specials, Token **tokens) {
+    if (pass == ADDED_PASSES) {
+        encode_stretch(tokenizer, start, end, tokens);
+        return;
+    }
+    AddedSearch search = added_search(&tokenizer->added, pass, specials, start, end);
+    for (AddedMatch match; added_search_next(&search, &match); start = match.end) {
+        encode_from_pass(tokenizer, pass + 1, start, match.start, specials, tokens);
+        arrput(*tokens, match.id);
+    }
+    encode_from_pass(tokenizer, pass + 1, start, end, specials, tokens);
+}
+
+void tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, Specials specials, Token **tokens) {
+    if (size == 0) return;
+    if (tokenizer->vocabulary.splits_specials) specials = SPECIALS_AS_TEXT;
+    encode_from_pass(tokenizer, ADDED_VERBATIM, (const uint8_t *)text, (const uint8_t *)text + size, specials, tokens);
+}
+
+/* The last cut at or before `most` that would change no id if there were no added tokens. */
+static size_t last_plain_cut(const Tokenizer *tokenizer, const char *text, size_t size, size_t most) {
+    const Vocabulary *vocabulary = &tokenizer->vocabulary;
+    if (!vocabulary->merges && !vocabulary->prefix_space && !tokenizer->added.looks_around)
+        return text_whole_prefix(text, most);
+    const uint8_t *start = (const uint8_t *)text;
+    return words_last_cut(start, start + smaller(size, most + WORDS_LOOKAHEAD)) - start;
+}
+
 size_t tokenizer_settled_size(const Tokenizer *tokenizer, const char *text, size_t size) {
     const uint8_t *start = (const uint8_t *)text;
-    return tokenizer->vocabulary.merges ? (size_t)(words_last_cut(start, start + size) - start)
-                                        : text_whole_prefix(text, size);
+    size_t cut = last_plain_cut(tokenizer, text, size, size);
+    /* What follows a cut gets a prefix space unless it has its own. */
+    while (cut > 0 && ((tokenizer->vocabulary.prefix_space && text[cut] != ' ') ||
+                       !added_tokens_allow_cut(&tokenizer->added, start, start + cut, start + size)))
+        cut = last_plain_cut(tokenizer, text, size, cut - 1);
+    return cut;
 }
 
 void tokenizer_decode(const Tokenizer *tokenizer, Token token, char **bytes) {
@@ -173,13 +216,14 @@ static Tokenizer *open_vocabulary(Vocabulary *vocabulary) {
 
     tokenizer->starts = memory_zeroed(tokenizer_size(tokenizer) + 1, sizeof *tokenizer->starts);
     for (int id = 0; id < tokenizer_size(tokenizer); id++) {
-        vocabulary_spell(&vocabulary->entries[id], &tokenizer->spellings);
+        vocabulary_spell(vocabulary, id, &tokenizer->spellings);
         tokenizer->starts[id + 1] = arrlen(tokenizer->spellings);
     }
     if (vocabulary->merges) {
         index_pairs(tokenizer);
         index_words(tokenizer);
     }
+    tokenizer->added = added_tokens_open(&tokenizer->vocabulary);
     *vocabulary = (Vocabulary){0};
     return tokenizer;
 }
@@ -195,9 +239,13 @@ bool tokenizer_in_folder(const char *folder) {
 }
 
 Status tokenizer_open_folder(const char *folder, Tokenizer **tokenizer) {
+    return tokenizer_open_for_model(folder, folder, tokenizer);
+}
+
+Status tokenizer_open_for_model(const char *folder, const char *model_folder, Tokenizer **tokenizer) {
     if (!tokenizer_in_folder(folder)) return fail("%s has no tokenizer.json or merges.txt", folder);
     AUTO(vocabulary_close) Vocabulary vocabulary = {0};
-    TRY(vocabulary_open_folder(folder, &vocabulary));
+    TRY(vocabulary_open_folder(folder, model_folder, &vocabulary));
     *tokenizer = open_vocabulary(&vocabulary);
     return OK;
 }
@@ -205,6 +253,7 @@ Status tokenizer_open_folder(const char *folder, Tokenizer **tokenizer) {
 void tokenizer_close(Tokenizer **tokenizer) {
     if (!*tokenizer) return;
     vocabulary_close(&(*tokenizer)->vocabulary);
+    added_tokens_close(&(*tokenizer)->added);
     arrfree((*tokenizer)->spellings);
     free((*tokenizer)->starts);
     free((*tokenizer)->pairs);
@@ -228,6 +277,37 @@ int tokenizer_size(const Tokenizer *tokenizer) { return (int)arrlen(tokenizer->v
 Token tokenizer_end_of_text(const Tokenizer *tokenizer) { return tokenizer->vocabulary.end_of_text; }
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer) { return tokenizer->fingerprint; }
 
+const Token *tokenizer_opening(const Tokenizer *tokenizer) { return tokenizer->vocabulary.opening; }
+const Token *tokenizer_closing(const Tokenizer *tokenizer) { return tokenizer->vocabulary.closing; }
+
+int tokenizer_id_of_role(const Tokenizer *tokenizer, const char *role) {
+    const Vocabulary *vocabulary = &tokenizer->vocabulary;
+    const char *name = json_string_value(json_object_get(vocabulary->config, role));
+    for (int id = tokenizer_size(tokenizer) - 1; name && id >= 0; id--)
+        if (vocabulary->entries[id].name && !strcmp(vocabulary->entries[id].name, name)) return id;
+    return -1;
+}
+
+int tokenizer_ordinary_size(const Tokenizer *tokenizer) {
+    int size = tokenizer_size(tokenizer);
+    while (!tokenizer->vocabulary.entries[size - 1].ordinary) size--;
+    return size;
+}
+
+bool tokenizer_has_merges_of(const Tokenizer *tokenizer, const Tokenizer *other) {
+    const Vocabulary *ours = &tokenizer->vocabulary, *theirs = &other->vocabulary;
+    return !memcmp(ours->byte_ids, theirs->byte_ids, sizeof ours->byte_ids) &&
+           arrlen(ours->merges) == arrlen(theirs->merges) &&
+           (!ours->merges || !memcmp(ours->merges, theirs->merges, arrlen(ours->merges) * sizeof(Merge)));
+}
+
 bool tokenizer_reads_ids_of(const Tokenizer *tokenizer, const Tokenizer *other) {
-    return tokenizer->fingerprint == other->fingerprint;
+    if (tokenizer->fingerprint != other->fingerprint) return false;
+    for (int id = 0; id < other->vocabulary.kept_size; id++) {
+        const VocabularyEntry *theirs = &other->vocabulary.entries[id];
+        if (!theirs->added || id == other->vocabulary.end_of_text) continue;
+        const char *ours = id < tokenizer_size(tokenizer) ? tokenizer->vocabulary.entries[id].name : NULL;
+        if (!ours || strcmp(ours, theirs->name) != 0) return false;
+    }
+    return true;
 }

@@ -81,8 +81,7 @@ const uint8_t *word_end(const uint8_t *start, const uint8_t *end) {
 }
 
 const uint8_t *words_last_cut(const uint8_t *start, const uint8_t *end) {
-    enum { LONGEST_CHARACTER = 4 };
-    for (int64_t offset = end - start - LONGEST_CHARACTER; offset > 0; offset--) {
+    for (int64_t offset = end - start - WORDS_LOOKAHEAD; offset > 0; offset--) {
         const uint8_t *at = start + offset;
         if ((*at & 0xC0) == 0x80) continue; /* inside a character */
         ucs4_t c;

@@ -7,7 +7,7 @@
 
 static Token *encode(const Tokenizer *tokenizer, const char *text) {
     Token *tokens = NULL;
-    tokenizer_encode(tokenizer, text, strlen(text), SPECIALS_AS_TEXT, &tokens);
+    tokenizer_encode(tokenizer, text, strlen(text), SPECIALS_AS_IDS, &tokens);
     if (!arrlen(tokens)) arrput(tokens, tokenizer_end_of_text(tokenizer));
     return tokens;
 }

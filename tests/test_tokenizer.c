@@ -140,7 +140,8 @@ static void other_peoples_ids_and_spellings_are_followed(void **state) {
     assert_ids(listed, "the the", 276 - 83, 276 - 256, 276 - 258);
     assert_int_equal(tokenizer_end_of_text(listed), 0);
     AUTO_ARRAY char *text = NULL;
-    for (int id = 277; id <= 280; id++) tokenizer_decode(listed, id, &text);
+    tokenizer_decode(listed, 277, &text); /* transformers closes the gap too */
+    assert_int_equal(arrlen(text), 8);
     assert_memory_equal(text, "[PAD é]", 8);
 
     assert_ok(file_write_json("small/vocab.json", json_object_get(model, "vocab")));
@@ -154,7 +155,7 @@ static void what_is_not_implemented_is_refused_by_key(void **state) {
     (void)state;
     const char *const cases[][2] = {
         {"{\"normalizer\": {\"type\": \"NFC\"}}", "normalizer.type is \"NFC\""},
-        {"{\"pre_tokenizer\": {\"add_prefix_space\": true}}", "pre_tokenizer.add_prefix_space is true"},
+        {"{\"pre_tokenizer\": {\"use_regex\": false}}", "pre_tokenizer.use_regex is false"},
         {"{\"pre_tokenizer\": {\"type\": \"Sequence\"}}", "pre_tokenizer.type"},
         {"{\"model\": {\"type\": \"Unigram\"}}", "model.type"},
         {"{\"model\": {\"dropout\": 0.1}}", "model.dropout"},
@@ -162,8 +163,11 @@ static void what_is_not_implemented_is_refused_by_key(void **state) {
         {"{\"model\": {\"vocab\": {\"twin\": 5}}}", "share id 5"},
         {"{\"model\": {\"vocab\": []}}", "not a byte-level vocabulary"},
         {"{\"model\": {\"merges\": [\"h e\", \"x y\"]}}", "merge 2: \"xy\" is not in the vocabulary"},
-        {"{\"added_tokens\": [{\"id\": 277, \"content\": \"word\"}]}", "added_tokens: \"word\""},
-        {"{\"added_tokens\": [{\"id\": 256, \"content\": \"he\", \"special\": true}]}", "also ordinary text"}};
+        {"{\"added_tokens\": [{\"id\": 277}]}", "tokenizer.json: added_tokens: a token needs a \"content\""},
+        {"{\"added_tokens\": [{\"content\": \"word\"}]}", "added_tokens: \"word\" needs an id"},
+        {"{\"post_processor\": {\"type\": \"Other\"}}", "post_processor: type is \"Other\""},
+        {"{\"post_processor\": {\"type\": \"TemplateProcessing\"}}", "post_processor: single has the text 0 times"},
+        {"{\"post_processor\": {\"type\": \"BertProcessing\", \"cls\": [\"x\", 277]}}", "not in the vocabulary"}};
     Tokenizer *tokenizer = NULL;
     json_auto_t *original = small_json();
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -174,6 +178,7 @@ static void what_is_not_implemented_is_refused_by_key(void **state) {
     }
     write_text("small/tokenizer_config.json", "{\"eos_token\": \"<|endoftext|>\\u0000more\"}");
     assert_refused(tokenizer_open_folder("small", &tokenizer), "tokenizer_config.json, line 1");
+    write_text("small/tokenizer_config.json", "{}");
     write_text("small/merges.txt", "h e\n<html>\n");
     assert_refused(tokenizer_open_folder("small", &tokenizer), "small/merges.txt, line 2");
     assert_refused(tokenizer_open_folder("absent", &tokenizer), "absent has no tokenizer.json");
