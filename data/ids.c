@@ -40,7 +40,11 @@ Status ids_encode(const Tokenizer *tokenizer, const char *path, FILE *output) {
                            .mode = READ_EXACT,
                            .tokenizer = tokenizer,
                            .quiet = isatty(fileno(output))};
-    TRY(documents_encode(&documents, print_ids, &(Printer){.output = output}));
+    Printer printer = {.output = output};
+    const Token *opening = tokenizer_opening(tokenizer), *closing = tokenizer_closing(tokenizer);
+    if (opening) TRY(print_ids(&printer, 0, opening, arrlen(opening)));
+    TRY(documents_encode(&documents, print_ids, &printer));
+    if (closing) TRY(print_ids(&printer, 0, closing, arrlen(closing)));
     fputc('\n', output);
     fflush(output);
     return check_output(output);

@@ -40,16 +40,20 @@ static void read_shard(const char *path) {
     shard_read(&shard, 0, shard.count, ids);
 }
 
-/* A tokenizer that opens must give any text back. */
+/* A tokenizer that opens must give the same ids to a text that is cut where it allows. */
 static void read_tokenizer(const char *folder) {
-    const char text[] = "the thin  cat's 12 é\n\xFF";
+    const char text[] = "the thin  cat's 12 é\n\xFF<|endoftext|>";
     AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
     if (tokenizer_open_folder(folder, &tokenizer) != OK) return;
-    AUTO_ARRAY Token *tokens = NULL;
+    AUTO_ARRAY Token *whole = NULL, *parts = NULL;
     AUTO_ARRAY char *decoded = NULL;
-    tokenizer_encode(tokenizer, text, sizeof text, SPECIALS_AS_TEXT, &tokens);
-    EACH (token, tokens) tokenizer_decode(tokenizer, *token, &decoded);
-    if (!decoded || arrlen(decoded) != sizeof text || memcmp(decoded, text, sizeof text) != 0) abort();
+    size_t cut = tokenizer_settled_size(tokenizer, text, sizeof text);
+    tokenizer_encode(tokenizer, text, sizeof text, SPECIALS_AS_IDS, &whole);
+    tokenizer_encode(tokenizer, text, cut, SPECIALS_AS_IDS, &parts);
+    tokenizer_encode(tokenizer, text + cut, sizeof text - cut, SPECIALS_AS_IDS, &parts);
+    EACH (token, whole) tokenizer_decode(tokenizer, *token, &decoded);
+    if (!decoded || !parts || arrlen(parts) != arrlen(whole)) abort();
+    if (memcmp(parts, whole, arrlen(whole) * sizeof *whole) != 0) abort();
 }
 
 static Tokenizer *bytes_tokenizer;
