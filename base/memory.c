@@ -1,8 +1,10 @@
 #include "base/memory.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -65,22 +67,48 @@ static bool scan_kernel_file(const char *path, const char *pattern, void *value)
     return false;
 }
 
-size_t memory_available(void) {
-    size_t kibibytes = INT64_MAX / 1024;
-    scan_kernel_file("/proc/meminfo", "MemAvailable: %zu", &kibibytes);
-    size_t available = kibibytes * 1024;
+/* How a version of control groups names things. */
+typedef struct {
+    const char *membership, *root, *limit, *used;
+} ControlGroups;
 
+/* What the tightest of this process's group and its ancestors has left, apart from the page cache. */
+static int64_t room_in_control_group(const ControlGroups *names) {
+    int64_t room = INT64_MAX;
     char group[PATH_MAX] = "";
-    scan_kernel_file("/proc/self/cgroup", "0::%s", group);
-    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) { /* any ancestor may set the limit */
+    scan_kernel_file("/proc/self/cgroup", names->membership, group);
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
         *end = '\0';
-        Path folder = path_format("/sys/fs/cgroup%s", group);
-        size_t limit, used = 0;
-        if (!scan_kernel_file(path_join(folder.text, "memory.max").text, "%zu", &limit)) continue;
-        scan_kernel_file(path_join(folder.text, "memory.stat").text, "anon %zu", &used);
-        available = smaller(available, limit > used ? limit - used : 0);
+        Path folder = path_format("%s%s", names->root, group);
+        int64_t limit, used = 0;
+        if (!scan_kernel_file(path_join(folder.text, names->limit).text, "%" SCNd64, &limit)) continue;
+        scan_kernel_file(path_join(folder.text, "memory.stat").text, names->used, &used);
+        room = smaller(room, limit - used);
     }
-    return available;
+    return room;
+}
+
+/* What ulimit leaves of a resource, whose use is the line of /proc/self/status that `used` scans. */
+static int64_t room_under_limit(int resource, const char *used) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) || limit.rlim_cur > INT64_MAX) return INT64_MAX;
+    int64_t kibibytes = 0;
+    scan_kernel_file("/proc/self/status", used, &kibibytes);
+    return (int64_t)limit.rlim_cur - kibibytes * 1024;
+}
+
+size_t memory_available(void) {
+    static const ControlGroups versions[] = {
+        {"0::%s", "/sys/fs/cgroup", "memory.max", "anon %" SCNd64},
+        {"0::%s", "/sys/fs/cgroup", "memory.high", "anon %" SCNd64},
+        {"%*d:memory:%s", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss %" SCNd64}};
+    int64_t kibibytes = INT64_MAX / 1024;
+    scan_kernel_file("/proc/meminfo", "MemAvailable: %" SCNd64, &kibibytes);
+    int64_t room = kibibytes * 1024;
+    for (int i = 0; i < COUNT_OF(versions); i++) room = smaller(room, room_in_control_group(&versions[i]));
+    room = smaller(room, room_under_limit(RLIMIT_AS, "VmSize: %" SCNd64));
+    room = smaller(room, room_under_limit(RLIMIT_DATA, "VmData: %" SCNd64));
+    return larger(room, 0);
 }
 
 size_t memory_resident(void) {

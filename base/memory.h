@@ -39,7 +39,7 @@ __attribute__((returns_nonnull)) PRINTF_LIKE(1) char *memory_format(const char *
 Status memory_map(size_t bytes, void **memory);
 void memory_unmap(void *memory, size_t bytes);
 
-/* Bytes that this process could still use without swapping, within its control group's limit. */
+/* Bytes that this process could still use without swapping, within its control group's limit and ulimit's. */
 size_t memory_available(void);
 /* Bytes of this process that are in memory now. */
 size_t memory_resident(void);

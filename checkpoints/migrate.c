@@ -21,4 +21,9 @@ static json_t *derive_run_id(const json_t *manifest) {
 void migrate_format_1(json_t *manifest) {
     json_object_set_new(manifest, "run_id", derive_run_id(manifest));
     json_object_set_new(json_object_get(manifest, "data"), "rules", json_integer(1));
+
+    /* Format 1 does not say whether --batch was given. As a choice of ours it is kept for as long as it fits. */
+    json_t *settings = json_object_get(manifest, "settings");
+    json_object_set(manifest, "batch", json_object_get(settings, "batch"));
+    json_object_del(settings, "batch");
 }

@@ -2,6 +2,7 @@
 #include "base/progress.h"
 #include "cli/commands.h"
 #include "cli/loaded.h"
+#include "data/selection.h"
 #include "model/plan_cache.h"
 #include "train/evaluate.h"
 #include "train/hellaswag.h"
@@ -32,9 +33,42 @@ static Status plan_rows(PlanCache *plans, const Settings *settings, const Loader
     }
 }
 
+/* Says why the loss may differ from the one in the log of the run that made the model. */
+static void compare_with_run(const Settings *settings, const Source *source, const Input *files) {
+    const json_t *saved = json_object_get(source_trainer_state(source), "settings");
+    json_int_t seq = json_integer_value(json_object_get(saved, "seq"));
+    if (seq && seq != settings->seq)
+        notice("the run validated in rows of %lld tokens, and these have %d; --seq sets that", seq, settings->seq);
+    size_t index;
+    json_t *trained;
+    json_array_foreach (json_object_get(saved, "data"), index, trained)
+        EACH (argument, settings->data)
+            if (json_is_string(trained) && files[0].split == SPLIT_NONE &&
+                path_is_same(json_string_value(trained), *argument))
+                notice("the run trained on %s, so this is not a held-out loss", *argument);
+}
+
+static Status open_data(const Settings *settings, const Loaded *loaded, Dataset **data) {
+    AUTO(selection_close) Selection selection = {0};
+    InputSearch search = {.rules = RULES_OF_TODAY, .field = settings->field, .with_shards = true};
+    TRY(select_for_evaluation(settings->data, &search, &selection));
+    selection_notice(&selection);
+    if (settings->field_is_given) TRY(selection_check_field(&selection, settings->field, NULL));
+    DatasetSettings opening = {
+        .reading = {.rules = RULES_OF_TODAY, .field = settings->field, .tokenizer = loaded->tokenizer},
+        .vocab = loaded->model.config.vocab,
+        .takes_characters = source_trainer_state(loaded->source) != NULL};
+    TRY(dataset_open(selection.val, &opening, data));
+    compare_with_run(settings, loaded->source, selection.val);
+    bool found_records = dataset_has_records(*data);
+    return settings->field_is_given ? selection_check_field(&selection, settings->field, &found_records) : OK;
+}
+
 Status command_eval(Options *options) {
     const Settings *settings = &options->run;
     if (!settings->data && !settings->hellaswag) return fail_usage("eval needs --data DATA or --hellaswag FILE");
+    if (!settings->data && (settings->field_is_given || settings->val_tokens))
+        return fail_usage("--%s applies to --data, and there is none", settings->val_tokens ? "val-tokens" : "field");
     AUTO(loaded_close) Loaded loaded = {0};
     TRY(loaded_open(&loaded, options));
     Model *model = &loaded.model;
@@ -42,7 +76,7 @@ Status command_eval(Options *options) {
     AUTO(dataset_close) Dataset *data = NULL;
     AUTO(loader_close) Loader *loader = NULL;
     if (settings->data) {
-        TRY(dataset_open(settings->data, SPLIT_VAL, settings->field, loaded.tokenizer, model->config.vocab, &data));
+        TRY(open_data(settings, &loaded, &data));
         TRY(loader_open(data, settings->seq, ROWS_WITH_TAILS, 0, &loader));
     }
     AUTO(hellaswag_unload) Hellaswag *hellaswag = NULL;
@@ -58,7 +92,7 @@ Status command_eval(Options *options) {
     if (loader) {
         const Plan *plan;
         TRY(plan_cache_get(&plans, &request, &plan));
-        TRY(evaluate_loss(model, plan, loader, settings->val_tokens, &record));
+        TRY(evaluate_loss(model, plan, loader, (ValExtent){.most_tokens = settings->val_tokens}, &record));
         if (json_is_null(json_object_get(record, "loss")))
             return json_decref(record), fail("cannot evaluate: the model's logits are not finite");
         print_result(record, options->json);

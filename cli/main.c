@@ -17,7 +17,7 @@ const Command COMMANDS[COMMAND_COUNT] = {
                0, 0},
     [SAMPLE] = {"sample", "--from MODEL", "Continue prompts", command_sample, 0, 0},
     [EVAL] = {"eval", "--from MODEL", "Measure loss on --data, or accuracy on --hellaswag", command_eval, 0, 0},
-    [PREPARE] = {"prepare", "INPUT... --out DIR", "Turn text or JSONL into token shards", command_prepare, 1,
+    [PREPARE] = {"prepare", "INPUT... --out DIR", "Turn text or records into token shards", command_prepare, 1,
                  INT32_MAX},
     [TOKENIZE] = {"tokenize", "< TEXT", "Turn stdin into token ids, or back", command_tokenize, 0, 0},
     [QUANTIZE] = {"quantize", "--from MODEL --out DIR", "Write a model in int8, for sample and eval", command_quantize,
@@ -37,8 +37,7 @@ static error_t take_option(int key, char *text, struct argp_state *state) {
     const Parse *parse = state->input;
     Options *options = parse->options;
     if (key >= FIRST_KEY && key < FIRST_KEY + OPTION_COUNT) {
-        options->given[key - FIRST_KEY] = true;
-        if (option_set(&OPTIONS[key - FIRST_KEY], options, text) != OK) argp_error(state, "%s", status_message());
+        if (option_take(key - FIRST_KEY, options, text) != OK) argp_error(state, "%s", status_message());
     } else if (key == ARGP_KEY_ARG) {
         if (arrlen(options->arguments) == parse->command->most_arguments)
             argp_error(state, "unexpected argument '%s' (quote a glob, and repeat an option for each value)", text);
@@ -80,6 +79,7 @@ static void parse_options(CommandId id, int count, char **words, Options *option
 static Status run_command(CommandId id, int count, char **words) {
     AUTO(options_close) Options options = options_default(id);
     parse_options(id, count, words, &options);
+    options.run.field_is_given = options_given(&options, "field");
     if (options.run.machine.threads) omp_set_num_threads(options.run.machine.threads);
     return COMMANDS[id].run(&options);
 }

@@ -11,7 +11,7 @@ enum { MAX_OPTIONS = 96 };
 typedef struct {
     Settings run; /* every command finds its share here: tokenizer, field, data, sampling, machine */
     char *out, *resume, *from, *prompts_file, *chart;
-    double val_fraction, momentum;
+    double momentum;
     bool decode, json, profile;
     char **arguments; /* growable array: what is not an option */
     bool given[MAX_OPTIONS];
@@ -48,6 +48,8 @@ Options options_default(CommandId command);
 void options_close(Options *options);
 bool options_given(const Options *options, const char *name);
 
+/* Takes the value that the command line gives OPTIONS[index]. */
+Status option_take(int index, Options *options, const char *text);
 /* Parses and checks one value. */
 Status option_set(const Option *option, Options *options, const char *text);
 /* "N", or "cosine|wsd|constant"; allocated. */

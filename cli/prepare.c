@@ -15,7 +15,8 @@ Status command_prepare(Options *options) {
                                .folder = options->out,
                                .field = settings->field,
                                .tokenizer = tokenizer,
-                               .val_fraction = options->val_fraction,
+                               .val_fraction = settings->val_fraction,
+                               .field_is_given = settings->field_is_given,
                                .shard_tokens = PREPARE_SHARD_TOKENS};
     Prepared prepared;
     TRY(prepare_shards(&preparation, &prepared));

@@ -5,13 +5,31 @@
 #include "base/text.h"
 #include "checkpoints/quantized.h"
 #include "cli/commands.h"
+#include "data/selection.h"
 #include "train/pretrained.h"
 
 enum { BATCH_TOKENS = 1024, MOST_BATCHES = 16 };
 
+static Status open_data(const Settings *settings, const Tokenizer *tokenizer, const Source *source, Dataset **data) {
+    AUTO(selection_close) Selection selection = {0};
+    SelectionRequest request = {.data = settings->data,
+                                .search = {.rules = RULES_OF_TODAY, .field = settings->field, .with_shards = true}};
+    TRY(select_for_training(&request, &selection));
+    selection_notice(&selection);
+    DatasetSettings opening = {.reading = {.rules = RULES_OF_TODAY, .field = settings->field, .tokenizer = tokenizer},
+                               .vocab = source_config(source)->vocab,
+                               .takes_characters = source_trainer_state(source) != NULL};
+    TRY(dataset_open(selection.train, &opening, data));
+    bool found_records = dataset_has_records(*data);
+    return settings->field_is_given ? selection_check_field(&selection, settings->field, &found_records) : OK;
+}
+
 Status command_quantize(Options *options) {
     Settings *settings = &options->run;
     if (!options->from || !options->out) return fail_usage("quantize needs --from MODEL and --out DIR");
+    if (!settings->data && (settings->field_is_given || options_given(options, "momentum")))
+        return fail_usage("--%s applies to --calibrate, and there is none",
+                          settings->field_is_given ? "field" : "momentum");
     TRY(quantized_check_folder(options->out));
     AUTO(source_close) Source *source = NULL;
     AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
@@ -24,7 +42,7 @@ Status command_quantize(Options *options) {
     AUTO(loader_close) Loader *loader = NULL;
     Calibration calibration = {.seq = settings->seq, .momentum = options->momentum};
     if (settings->data) {
-        TRY(dataset_open(settings->data, SPLIT_TRAIN, settings->field, tokenizer, source_config(source)->vocab, &data));
+        TRY(open_data(settings, tokenizer, source, &data));
         TRY(loader_open(data, settings->seq, settings->no_shuffle ? ROWS_IN_ORDER : ROWS_SHUFFLED, settings->seed,
                         &loader));
         calibration.loader = loader;

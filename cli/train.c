@@ -27,7 +27,7 @@ static Status train_in(const char *run, const PinnedFolder *folder, Options *opt
     journal_start(&journal);
     AUTO(checkpoint_close) Checkpoint checkpoint = {0};
     Status found = run_find_checkpoint(run, &checkpoint);
-    if (!options->resume && (found != OK || checkpoint.step || path_exists(path_join(run, METRICS_FILE).text)))
+    if (!options->resume && (found != OK || checkpoint.step || journal_has_steps(run)))
         return fail("%s already holds a run; continue it with --resume %s, or choose another --out", run, run);
     TRY(found);
     if (checkpoint.step) TRY(options_merge_saved(options, json_object_get(checkpoint.trainer, "settings")));

@@ -4,7 +4,6 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "cli/options.h"
 
 char *option_placeholder(const Option *option) {
@@ -70,6 +69,39 @@ Status option_set(const Option *option, Options *options, const char *text) {
     }
 }
 
+/* A later value replaces an earlier one. Whoever repeats one of these wants both, though, and would lose data unawares.
+ */
+static bool takes_one_value(const Option *option) {
+    return !strcmp(option->name, "field") || !strcmp(option->name, "hellaswag") || !strcmp(option->name, "prompts");
+}
+
+Status option_take(int index, Options *options, const char *text) {
+    const Option *option = &OPTIONS[index];
+    if (options->given[index] && takes_one_value(option)) {
+        const char *earlier = *(char **)option_value(option, options);
+        if (strcmp(earlier, text) != 0)
+            return fail_usage("--%s takes one value, and is given as both '%s' and '%s'", option->name, earlier, text);
+    }
+    options->given[index] = true;
+    return option_set(option, options, text);
+}
+
+/* A file's name may be any bytes, and a JSON string only UTF-8. Others are kept as {"bytes": [...]}. */
+static json_t *bytes_to_json(const char *text) {
+    json_t *string = json_string(text);
+    if (string) return string;
+    json_t *bytes = json_array();
+    for (; *text; text++) json_array_append_new(bytes, json_integer((unsigned char)*text));
+    return json_pack("{so}", "bytes", bytes);
+}
+
+static char *bytes_from_json(const json_t *object) {
+    const json_t *bytes = json_object_get(object, "bytes");
+    char *text = memory_zeroed(json_array_size(bytes) + 1, 1);
+    for (size_t i = 0; i < json_array_size(bytes); i++) text[i] = (char)json_integer_value(json_array_get(bytes, i));
+    return text;
+}
+
 /* A resume may start in another folder. The last name stays as given: it may be a glob, a link that moves on, as
  * RUN/latest does, or a link that gives a cached file its extension. */
 static json_t *path_to_json(const char *text) {
@@ -77,17 +109,17 @@ static json_t *path_to_json(const char *text) {
     const char *name = basename(last.text);
     if (!realpath(dirname(parent.text), folder.text)) {
         name = text;
-        if (text[0] == '/' || !realpath(".", folder.text)) return text_json(text, strlen(text));
+        if (text[0] == '/' || !realpath(".", folder.text)) return bytes_to_json(text);
     }
     Path path = path_join(strcmp(folder.text, "/") ? folder.text : "", name);
-    return text_json(path.text, strlen(path.text));
+    return bytes_to_json(path.text);
 }
 
 /* Stdin and a glob from ~ stay as they are. So does a single path that names nothing here, which is a hub id. */
 static json_t *string_to_json(const Option *option, const char *text) {
     bool local =
         option->type == PATHS ? strcmp(text, "-") != 0 && text[0] != '~' : option->type == PATH && path_exists(text);
-    return local ? path_to_json(text) : text_json(text, strlen(text));
+    return local ? path_to_json(text) : bytes_to_json(text);
 }
 
 /* NULL for a value that is not set. */
@@ -125,7 +157,8 @@ static Status set_from_json(const Option *option, Options *options, const json_t
     if (json_is_false(value)) return OK;
     if (json_is_string(value)) return option_set(option, options, json_string_value(value));
     if (!json_is_array(value)) {
-        AUTO_FREE char *text = memory_format("%.17g", json_number_value(value));
+        AUTO_FREE char *text =
+            json_is_object(value) ? bytes_from_json(value) : memory_format("%.17g", json_number_value(value));
         return option_set(option, options, text);
     }
     for (size_t i = 0; i < json_array_size(value); i++) TRY(set_from_json(option, options, json_array_get(value, i)));

@@ -1,29 +1,35 @@
-/* The tokens that a list of DATA arguments names. Shards are mapped; text is tokenized once. */
+/* The tokens of some files. Shards are read where they lie, and text is tokenized once. */
 #pragma once
-#include "base/files.h"
-#include "data/inputs.h"
 #include "data/shard.h"
-#include "data/tokenizer.h"
+#include "data/spool.h"
 
 typedef struct Dataset Dataset;
 
 /* Looks for the tokenizer that `ingot prepare` recorded beside the data. `arguments` is a growable array. */
 bool dataset_find_tokenizer(char *const *arguments, Path *folder);
 
-/* Opens files, globs and folders. `field` names JSONL's text field. Ids must be below `vocab`. */
-Status dataset_open(char *const *arguments, Split split, const char *field, const Tokenizer *tokenizer, int vocab,
-                    Dataset **dataset);
+typedef struct {
+    Reading reading;
+    int vocab;             /* ids must be below it */
+    bool takes_characters; /* whether nanoGPT's character ids may pass for the tokenizer's */
+} DatasetSettings;
+
+/* Opens a growable array of at least one file, from data/selection.h. */
+Status dataset_open(const Input *files, const DatasetSettings *settings, Dataset **dataset);
 void dataset_close(Dataset **dataset);
 
-/* Validation data for a run that names none: a folder's own "val" shards, or else the end of the text, which leaves
- * `train`. Nothing is taken from shards, nor from text too short to spare any at rows of `seq`: *val is then NULL.
- * Close *val before `train`. */
-Status dataset_split_validation(Dataset *train, int seq, Dataset **val);
+/* Moves about `fraction` of the text out of `train` and into *val. *val stays NULL if there are shards among the data,
+ * if that would be fewer than `fewest` tokens, or if it would leave no row of `seq` to train on. */
+Status dataset_hold_out(Dataset *train, double fraction, int64_t fewest, int seq, Dataset **val);
+/* Gives text one more row of `seq`, which ends on its last token, if most of its last file would otherwise fill no row.
+ * With `always`, it does so for any tokens that fill none. */
+void dataset_keep_ends(Dataset *dataset, int seq, bool always);
 
 int64_t dataset_tokens(const Dataset *dataset);
+bool dataset_has_records(const Dataset *dataset);
 /* For messages: the one file's path, or "first.bin and 41 more files". */
 const char *dataset_name(const Dataset *dataset);
 /* Changes when the tokens do, and not when the files move. Checkpoints store it. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
 /* A growable array. Text files that follow one another make one shard. */
-const Shard *dataset_shards(const Dataset *dataset);
+Shard *dataset_shards(const Dataset *dataset);

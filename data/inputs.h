@@ -6,21 +6,44 @@
 #include "base/status.h"
 #include "data/kind.h"
 
-/* Which files of a folder are meant when its names mark some as "train" and some as "val". */
-typedef enum { SPLIT_TRAIN, SPLIT_VAL } Split;
+/* How files are chosen, read and held out. A checkpoint stores the number, and a run keeps the one that it began with,
+ * so a change to any of those needs a new one. */
+typedef enum { RULES_OF_FORMAT_1 = 1, RULES_OF_TODAY = 2 } DataRules;
 
-/* Growable arrays of paths. */
+/* What a file's name makes it, among the files of one folder or glob. */
+typedef enum {
+    SPLIT_NONE, /* those files are not split, or this one was named by itself */
+    SPLIT_TRAIN,
+    SPLIT_VAL,
+    SPLIT_TEST,
+    SPLIT_UNMARKED /* it lies among split files, and its own name says nothing */
+} Split;
+
 typedef struct {
-    char **files;   /* in the arguments' order, and in byte order within a glob or a folder */
-    char **val;     /* the validation files of the folders that were split, if `files` has their training files */
-    char **skipped; /* the other files of folders */
+    char *path;
+    Split split;
+    bool is_named;  /* by itself, and not through a folder or a glob */
+    uint64_t group; /* equal for the files of one folder or glob, and for named files that lie side by side */
+} Input;
+
+/* Growable arrays. */
+typedef struct {
+    Input *files;   /* in the arguments' order, and in byte order within a glob or a folder */
+    char **skipped; /* the files of folders that are not data */
 } Inputs;
 
-/* Finds at least one file. Folders yield their shards only `with_shards`. Close `inputs` after a failure too. */
-Status inputs_find(char *const *arguments, Split split, bool with_shards, Inputs *inputs);
+typedef struct {
+    DataRules rules;
+    const char *field; /* a folder's JSON, CSV and TSV files are data if they have it; NULL skips them */
+    bool with_shards;  /* whether folders yield theirs */
+} InputSearch;
+
+/* Appends at least one file. Close `inputs` after a failure too. */
+Status inputs_find(const char *argument, const InputSearch *search, Inputs *inputs);
 void inputs_close(Inputs *inputs);
 
-/* Tells the user what was skipped. */
-void inputs_notice_skipped(const Inputs *inputs);
+/* Appends a copy of a file's entry to a growable array, which inputs_free releases. */
+void inputs_append(Input **files, const Input *file);
+void inputs_free(Input **files);
 /* For messages, allocated: the one path, or "first.txt and 41 more files". */
-char *inputs_name(char *const *files, int64_t count);
+char *inputs_name(const char *first, int64_t count);

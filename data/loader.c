@@ -8,8 +8,9 @@
 enum { FEISTEL_ROUNDS = 8, FEWEST_HALF_BITS = 3 };
 
 struct Loader {
-    const Shard *shards; /* growable, the dataset's */
-    int64_t *firsts;     /* growable: each shard's first window */
+    Shard *shards;   /* growable, the dataset's */
+    int32_t *window; /* room for seq + 1 tokens */
+    int64_t *firsts; /* growable: each shard's first window */
     int64_t windows, dropped;
     int seq;
     RowOrder order;
@@ -35,10 +36,11 @@ Status loader_open(const Dataset *dataset, int seq, RowOrder order, uint64_t see
     AUTO(loader_close) Loader *loader = memory_zeroed(1, sizeof *loader);
     *loader = (Loader){
         .shards = dataset_shards(dataset), .seq = seq, .order = order, .stream = random_bits(seed, RANDOM_ORDER)};
+    loader->window = memory_zeroed(seq + 1, sizeof *loader->window);
     int64_t longest = 0;
     EACH (shard, loader->shards) {
         int64_t targets = larger(shard->count - 1, 0);
-        int64_t windows = order == ROWS_WITH_TAILS ? divide_up(targets, seq) : targets / seq;
+        int64_t windows = order == ROWS_WITH_TAILS || shard->needs_last_row ? divide_up(targets, seq) : targets / seq;
         arrput(loader->firsts, loader->windows);
         loader->windows += windows;
         loader->dropped += windows ? larger(targets - windows * seq, 0) : shard->count;
@@ -54,7 +56,9 @@ Status loader_open(const Dataset *dataset, int seq, RowOrder order, uint64_t see
 }
 
 void loader_close(Loader **loader) {
-    if (*loader) arrfree((*loader)->firsts);
+    if (!*loader) return;
+    arrfree((*loader)->firsts);
+    free((*loader)->window);
     free(*loader);
     *loader = NULL;
 }
@@ -79,16 +83,15 @@ Status loader_read(const Loader *loader, int64_t row, int32_t *inputs, int32_t *
     int64_t epoch = row / loader->windows, window = row % loader->windows;
     if (loader->order == ROWS_SHUFFLED) window = permute(random_bits(loader->stream, epoch), loader->windows, window);
     int64_t index = find_shard(loader, window);
-    const Shard *shard = &loader->shards[index];
+    Shard *shard = &loader->shards[index];
     int64_t start = (window - loader->firsts[index]) * loader->seq;
+    if (shard->needs_last_row) start = smaller(start, shard->count - 1 - loader->seq); /* it overlaps the one before */
     int64_t count = smaller(shard->count - 1 - start, loader->seq);
 
-    TRY(shard_read(shard, start, count, inputs));
-    TRY(shard_read(shard, start + 1, count, targets));
-    shard_release(shard, start, count + 1);
-    for (int64_t i = count; i < loader->seq; i++) {
-        inputs[i] = 0;
-        targets[i] = NO_TARGET;
+    TRY(shard_read(shard, start, count + 1, loader->window));
+    for (int64_t i = 0; i < loader->seq; i++) {
+        inputs[i] = i < count ? loader->window[i] : 0;
+        targets[i] = i < count ? loader->window[i + 1] : NO_TARGET;
     }
     return OK;
 }

@@ -3,7 +3,6 @@
 #include "data/prepare.h"
 
 #include <dirent.h>
-#include <math.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -11,9 +10,9 @@
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "data/inputs.h"
-#include "data/shard.h"
-#include "data/spool.h"
+#include "data/holdout.h"
+#include "data/provenance.h"
+#include "data/selection.h"
 
 /* The folder being written. Closing it before `finished` takes back all that was done. */
 typedef struct {
@@ -62,8 +61,8 @@ static Status record_tokenizer(Output *output, const Tokenizer *tokenizer) {
     Path config = path_join(folder, "tokenizer_config.json");
     if (tokenizer_in_folder(folder) || path_exists(config.text)) {
         AUTO(tokenizer_close) Tokenizer *present = NULL;
-        if (tokenizer_open_folder(folder, &present) ||
-            tokenizer_fingerprint(present) != tokenizer_fingerprint(tokenizer))
+        if (tokenizer_open_folder(folder, &present) || !tokenizer_reads_ids_of(present, tokenizer) ||
+            !tokenizer_reads_ids_of(tokenizer, present))
             return fail("%s already holds the files of another tokenizer; choose another --out", folder);
         return OK;
     }
@@ -72,29 +71,33 @@ static Status record_tokenizer(Output *output, const Tokenizer *tokenizer) {
     return tokenizer_save(tokenizer, folder);
 }
 
-static Status spool_inputs(const Preparation *preparation, const Inputs *inputs, Spool *spool, Prepared *prepared) {
-    Documents documents = {inputs->files,      arrlen(inputs->files),  READ_DOCUMENTS,
-                           preparation->field, preparation->tokenizer, false};
-    TRY(spool_append(spool, &documents));
+/* Leaves the training tokens first in the spool, and the validation tokens after them. */
+static Status spool_selection(const Preparation *preparation, const Selection *selection, Spool *spool,
+                              Prepared *prepared) {
+    Reading reading = {.rules = RULES_OF_TODAY, .field = preparation->field, .tokenizer = preparation->tokenizer};
+    TRY(spool_append(spool, selection->train, arrlen(selection->train), &reading));
     int64_t train = spool->tokens;
-    if (inputs->val) {
-        documents.files = inputs->val;
-        documents.file_count = arrlen(inputs->val);
-        TRY(spool_append(spool, &documents));
-        AUTO_FREE char *name = inputs_name(inputs->val, arrlen(inputs->val));
+    if (selection->val) {
+        TRY(spool_append(spool, selection->val, arrlen(selection->val), &reading));
+        AUTO_FREE char *name = inputs_name(selection->val[0].path, arrlen(selection->val));
         notice("validation is %s, so no fraction is held out", name);
     } else if (preparation->val_fraction > 0) {
-        train -= larger(llround(preparation->val_fraction * (double)train), 2); /* an input and a target */
+        AUTO_ARRAY int64_t *counts = NULL;
+        TRY(holdout_choose(spool, preparation->val_fraction, &counts));
+        TRY(holdout_move_to_end(spool, counts));
+        train -= holdout_total(counts);
     }
-    *prepared = (Prepared){spool->documents, train, spool->tokens - train, 0};
+    if (preparation->field_is_given) TRY(selection_check_field(selection, preparation->field, &spool->has_records));
+    *prepared = (Prepared){.documents = spool->documents, .train_tokens = train, .val_tokens = spool->tokens - train};
     if (train > 0) return OK;
-    AUTO_FREE char *name = inputs_name(inputs->files, arrlen(inputs->files));
+    AUTO_FREE char *name = inputs_name(selection->train[0].path, arrlen(selection->train));
     return fail("%s: %s tokens leave none to train on", name, text_count(spool->tokens).text);
 }
 
 /* Moves the spool's last `count` tokens into shards under temporary names. */
-static Status cut_shards(Output *output, Spool *spool, const char *split, int64_t count, int64_t shard_tokens) {
-    int64_t base = spool->tokens - count;
+static Status cut_shards(Output *output, Spool *spool, const char *split, int64_t count,
+                         const Preparation *preparation) {
+    int64_t base = spool->tokens - count, shard_tokens = preparation->shard_tokens;
     for (int64_t index = divide_up(count, shard_tokens) - 1; index >= 0; index--) {
         int64_t start = base + index * shard_tokens;
         Path path = path_join(output->folder, path_format("%s_%06lld.bin.partial", split, (long long)index).text);
@@ -102,7 +105,7 @@ static Status cut_shards(Output *output, Spool *spool, const char *split, int64_
         arrput(output->written, memory_format("%s", path.text));
         off_t offset = start * (off_t)sizeof(Token);
         if (fseeko(spool->file, offset, SEEK_SET)) return fail_errno("cannot read back the tokens for %s", path.text);
-        TRY(shard_write(path.text, spool->file, spool->tokens - start));
+        TRY(shard_write(path.text, spool->file, spool->tokens - start, provenance_mark(preparation->tokenizer)));
         if (ftruncate(fileno(spool->file), offset)) return fail_errno("cannot free space in %s", output->folder);
         spool->tokens = start;
     }
@@ -125,21 +128,24 @@ static Status name_shards(Output *output, Prepared *prepared) {
 Status prepare_shards(const Preparation *preparation, Prepared *prepared) {
     if (!(preparation->val_fraction >= 0 && preparation->val_fraction < 1))
         return fail_usage("--val-fraction must be at least 0 and below 1");
-    AUTO(inputs_close) Inputs inputs = {0};
-    TRY(inputs_find(preparation->arguments, SPLIT_TRAIN, false, &inputs));
-    EACH (file, inputs.files)
-        if (input_kind(*file) == INPUT_SHARD)
-            return fail("%s is named as a token shard, which needs no preparing: give it to --data", *file);
+    AUTO(selection_close) Selection selection = {0};
+    SelectionRequest request = {.data = preparation->arguments,
+                                .search = {.rules = RULES_OF_TODAY, .field = preparation->field}};
+    TRY(select_for_training(&request, &selection));
+    EACH (file, selection.train)
+        if (input_kind(file->path) == INPUT_SHARD)
+            return fail("%s is named as a token shard, which needs no preparing: give it to --data", file->path);
+    if (preparation->field_is_given) TRY(selection_check_field(&selection, preparation->field, NULL));
     AUTO(output_close) Output output = {0};
     TRY(output_open(preparation->folder, &output));
     TRY(record_tokenizer(&output, preparation->tokenizer));
-    inputs_notice_skipped(&inputs);
+    selection_notice(&selection);
 
     AUTO(spool_close) Spool spool = {0};
     TRY(spool_open(output.folder, &spool));
-    TRY(spool_inputs(preparation, &inputs, &spool, prepared));
-    TRY(cut_shards(&output, &spool, "val", prepared->val_tokens, preparation->shard_tokens));
-    TRY(cut_shards(&output, &spool, "train", prepared->train_tokens, preparation->shard_tokens));
+    TRY(spool_selection(preparation, &selection, &spool, prepared));
+    TRY(cut_shards(&output, &spool, "val", prepared->val_tokens, preparation));
+    TRY(cut_shards(&output, &spool, "train", prepared->train_tokens, preparation));
     TRY(name_shards(&output, prepared));
     output.finished = true;
     return OK;

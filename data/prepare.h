@@ -8,8 +8,9 @@ typedef struct {
     char *const *arguments; /* growable: files, globs, folders, or - */
     const char *folder, *field;
     const Tokenizer *tokenizer;
-    double val_fraction; /* of the tokens, taken from the end, unless a folder has validation files of its own */
+    double val_fraction; /* of the tokens, unless a folder has validation files of its own */
     int64_t shard_tokens;
+    bool field_is_given; /* data without records is then refused */
 } Preparation;
 
 typedef struct {

@@ -1,141 +1,169 @@
 #include "data/shard.h"
 
-#include <sys/mman.h>
-#include <unistr.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/select.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
-#include "base/text.h"
-#include "data/signature.h"
+#include "base/random.h"
+#include "data/shard_header.h"
 
-enum { LLMC_SHARD_VERSION = 1, INSPECTED_BYTES = 1024, FEWEST_TELLING_BYTES = 16 };
+enum { WIDEST_ID = 8, MOST_LOW_DESCRIPTORS = 256 };
 
-/* Checks the count that a header promises against what follows it. */
-static Status set_extent(Shard *shard, size_t offset, int64_t count) {
-    if (shard->file.size < offset) return fail("%s is cut short inside its header", shard->name);
-    size_t bytes = shard->file.size - offset;
-    int64_t present = (int64_t)(bytes / sizeof(Token));
-    if (present != count || bytes % sizeof(Token))
-        return fail("%s is %s: its header promises %s tokens, and %s bytes follow it (%s tokens)", shard->name,
-                    present < count ? "cut short" : "too long", text_count(count).text, text_count(bytes).text,
-                    text_count(present).text);
-    shard->offset = offset;
-    shard->count = count;
-    return OK;
+static int open_file(const char *path) { return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); }
+
+/* An open file survives being moved or removed. Thousands of them must not take the descriptors that select can use,
+ * so they go above those for as long as the process's limit allows. */
+static int keep_open(int descriptor) {
+    if (descriptor < MOST_LOW_DESCRIPTORS) return descriptor;
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    int high = fcntl(descriptor, F_DUPFD_CLOEXEC, 2 * FD_SETSIZE);
+    close(descriptor);
+    return high;
 }
 
-static Status parse_llmc(Shard *shard) {
-    int version = signature_word(shard->file.bytes, shard->file.size, 1);
-    TRY(set_extent(shard, LLMC_HEADER_BYTES, signature_word(shard->file.bytes, shard->file.size, 2)));
-    return version == LLMC_SHARD_VERSION ? OK
-                                         : fail("%s: llm.c shard version %d is not supported", shard->name, version);
-}
-
-/* The text after 'key': in the Python dictionary that heads an .npy file; empty if the key is missing. */
-static const char *npy_value(const char *header, const char *key) {
-    const char *at = strstr(header, key);
-    at = at ? strchr(at, ':') : NULL;
-    return at ? at + 1 + strspn(at + 1, " ") : "";
-}
-
-static Status parse_npy(Shard *shard) {
-    enum { VERSION_AT = 6, LENGTH_AT = 8, LONGEST_PREFIX = 12 };
-    const Mapping *file = &shard->file;
-    if (file->size < LONGEST_PREFIX) return set_extent(shard, LONGEST_PREFIX, 0);
-    size_t length = 0, start = LENGTH_AT + (file->bytes[VERSION_AT] == 1 ? 2 : 4);
-    memcpy(&length, file->bytes + LENGTH_AT, start - LENGTH_AT);
-    if (file->size < start + length) return set_extent(shard, start + length, 0);
-
-    char header[INSPECTED_BYTES] = "";
-    memcpy(header, file->bytes + start, smaller(length, sizeof header - 1));
-    const char *type = npy_value(header, "descr"), *shape = npy_value(header, "shape");
-    if (!*type || strncmp(type + 1, "<u2", 3) != 0)
-        return fail("%s holds values of type %.*s, and a shard holds '<u2': save it with astype(numpy.uint16)",
-                    shard->name, (int)strcspn(type, ",}"), type);
-    char *after = NULL;
-    int64_t count = *shape == '(' ? strtoll(shape + 1, &after, 10) : 0;
-    if (!after || after == shape + 1 || after[strspn(after, "L, ")] != ')')
-        return fail("%s has shape %.*s), and a shard has one dimension", shard->name, (int)strcspn(shape, ")"), shape);
-    return set_extent(shard, start + length, count);
-}
-
-/* Real tokens soon include a byte that text does not. */
-static bool looks_like_text(const unsigned char *bytes, size_t size) {
-    for (size_t i = 0; i < size; i++)
-        if (bytes[i] < ' ' && !(bytes[i] >= '\t' && bytes[i] <= '\r')) return false;
-    bool is_markup = size >= 3 && bytes[0] == '<' && (bytes[1] == '!' || (bytes[1] | ' ') == 'h');
-    return (size >= FEWEST_TELLING_BYTES || is_markup) &&
-           !u8_check(bytes, text_whole_prefix((const char *)bytes, size));
-}
-
-/* Wider integers read as tokens of which every second one is 0. */
-static bool looks_wider(const unsigned char *bytes, size_t size) {
-    uint32_t any = 0;
-    for (size_t i = 0; i < size / sizeof any; i++) any |= signature_word(bytes, size, (int)i);
-    return size == INSPECTED_BYTES && any && any <= UINT16_MAX;
-}
-
-/* Nothing marks such a file, so rule out what else it could be. */
-static Status parse_headerless(Shard *shard) {
-    const unsigned char *bytes = shard->file.bytes;
-    size_t size = smaller(shard->file.size, INSPECTED_BYTES);
-    const char *kind = signature_describe(bytes, size);
-    if (!kind && looks_like_text(bytes, size))
-        kind =
-            bytes[0] == '<' || memmem(bytes, size, "<html", 5) ? "an HTML page, as a failed download leaves" : "text";
-    if (!kind && looks_wider(bytes, size)) kind = "made of 32-bit or 64-bit integers, and ids have 16 bits";
-    if (!kind && size && !strcasecmp(shard->name + larger((int64_t)strlen(shard->name) - 4, 0), ".npy"))
-        kind = "missing NumPy's header";
-    if (!kind && shard->file.size % sizeof(Token)) kind = "cut short or not made of 16-bit ids, as its size is odd";
-    if (kind) return fail("%s is not a token shard: it is %s", shard->name, kind);
-    return set_extent(shard, 0, (int64_t)(shard->file.size / sizeof(Token)));
+/* Read-ahead only wastes the disk when reads are short and far apart. */
+static void expect_jumps(const Shard *shard, bool jumps) {
+    posix_fadvise(shard->descriptor, 0, 0, jumps ? POSIX_FADV_RANDOM : POSIX_FADV_NORMAL);
 }
 
 Status shard_open(const char *path, int vocab, Shard *shard) {
-    *shard = (Shard){.name = memory_format("%s", path), .vocab = vocab};
-    TRY(file_map(path, &shard->file));
-    shard_expect_jumps(shard, true);
-    const Mapping *file = &shard->file;
-    if (signature_word(file->bytes, file->size, 0) == LLMC_SHARD) return parse_llmc(shard);
-    return file->size >= 6 && !memcmp(file->bytes, "\x93NUMPY", 6) ? parse_npy(shard) : parse_headerless(shard);
+    *shard = (Shard){
+        .name = memory_format("%s", path), .descriptor = open_file(path), .vocab = vocab, .width = sizeof(Token)};
+    struct stat about;
+    if (shard->descriptor < 0 || fstat(shard->descriptor, &about)) return fail_errno("cannot read %s", path);
+    if (!S_ISREG(about.st_mode)) return fail("%s is not a regular file", path);
+    shard->size = about.st_size;
+    shard->modified = about.st_mtim;
+    expect_jumps(shard, true);
+    unsigned char head[SHARD_HEAD_BYTES];
+    ssize_t size = pread(shard->descriptor, head, sizeof head, 0);
+    if (size < 0) return fail_errno("cannot read %s", path);
+    shard->descriptor = keep_open(shard->descriptor);
+    return shard_header_parse(&(Mapping){head, size}, shard);
+}
+
+Status shard_open_private(const char *name, int descriptor, int64_t start, int64_t count, int vocab, Shard *shard) {
+    *shard = (Shard){.name = memory_format("%s", name),
+                     .descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0),
+                     .offset = start * (int64_t)sizeof(Token),
+                     .count = count,
+                     .vocab = vocab,
+                     .width = sizeof(Token),
+                     .is_private = true};
+    return shard->descriptor < 0 ? fail_errno("cannot keep the tokens of %s", name) : OK;
 }
 
 void shard_close(Shard *shard) {
+    if (shard->name) descriptor_close_at(&shard->descriptor);
     free(shard->name);
-    file_unmap(&shard->file);
     *shard = (Shard){0};
 }
 
-Status shard_read(const Shard *shard, int64_t start, int64_t count, int32_t *ids) {
-    const unsigned char *bytes = shard->file.bytes + shard->offset + start * sizeof(Token);
-    int32_t largest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        Token token;
-        memcpy(&token, bytes + i * sizeof token, sizeof token); /* an .npy header may have any length */
-        ids[i] = token;
-        largest = ids[i] > largest ? ids[i] : largest;
+static Status fail_changed(const Shard *shard) {
+    return fail("%s was changed while it was in use; put it back as it was", shard->name);
+}
+
+static int64_t wide_id(const Shard *shard, const unsigned char *bytes) {
+    uint64_t bits = 0;
+    for (int i = 0; i < shard->width; i++) bits = bits << 8 | bytes[shard->is_big_endian ? i : shard->width - 1 - i];
+    int unused = 64 - 8 * shard->width;
+    return shard->is_signed ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
+}
+
+/* Turns `count` stored ids into numbers. `start` is the first one's place in the shard. */
+static Status decode(const Shard *shard, const void *stored, int64_t start, int64_t count, int32_t *ids) {
+    if (shard->width == sizeof(Token) && !shard->is_signed && !shard->is_big_endian) {
+        int32_t largest = 0;
+        for (int64_t i = 0; i < count; i++) {
+            ids[i] = ((const Token *)stored)[i];
+            largest = ids[i] > largest ? ids[i] : largest;
+        }
+        if (largest < shard->vocab) return OK;
     }
-    for (int64_t i = 0; largest >= shard->vocab && i < count; i++)
-        if (ids[i] >= shard->vocab)
-            return fail("%s: id %d at token offset %lld is outside the vocabulary of %d; was it made with another "
+    for (int64_t i = 0; i < count; i++) {
+        int64_t id = wide_id(shard, (const unsigned char *)stored + i * shard->width);
+        if (id < 0 || id >= shard->vocab)
+            return fail("%s: id %lld at token offset %lld is outside the vocabulary of %d; was it made with another "
                         "tokenizer?",
-                        shard->name, ids[i], (long long)(start + i), shard->vocab);
+                        shard->name, (long long)id, (long long)(start + i), shard->vocab);
+        ids[i] = (int32_t)id;
+    }
     return OK;
 }
 
-void shard_release(const Shard *shard, int64_t start, int64_t count) {
-    enum { HUGE_PAGE = 2 << 20 }; /* the most that one fault maps */
-    int64_t first = (int64_t)(shard->offset + start * sizeof(Token));
-    int64_t from = larger(first / HUGE_PAGE - 1, 0) * HUGE_PAGE;
-    int64_t to = smaller(first + count * (int64_t)sizeof(Token) + HUGE_PAGE, (int64_t)shard->file.size);
-    if (shard->file.size > HUGE_PAGE) madvise((void *)(shard->file.bytes + from), to - from, MADV_DONTNEED);
+static Status read_ids(const Shard *shard, int descriptor, int64_t start, int64_t count, int32_t *ids) {
+    Token stored[SHARD_BLOCK_TOKENS * WIDEST_ID / sizeof(Token)];
+    for (int64_t done = 0; done < count; done += SHARD_BLOCK_TOKENS) {
+        int64_t part = smaller(SHARD_BLOCK_TOKENS, count - done);
+        ssize_t size = pread(descriptor, stored, part * shard->width, shard->offset + (start + done) * shard->width);
+        if (size < 0) return fail_errno("cannot read %s", shard->name);
+        if (size < part * shard->width) return fail_changed(shard);
+        TRY(decode(shard, stored, start + done, part, ids + done));
+    }
+    return OK;
 }
 
-void shard_expect_jumps(const Shard *shard, bool jumps) {
-    if (shard->file.size) madvise((void *)shard->file.bytes, shard->file.size, jumps ? MADV_RANDOM : MADV_NORMAL);
+static Status hash_blocks(const Shard *shard, int descriptor, uint64_t *hash) {
+    int32_t ids[SHARD_BLOCK_TOKENS];
+    int64_t size = smaller(shard->count, SHARD_BLOCK_TOKENS), last = shard->count - size;
+    *hash = random_bits(shard->scan_seed, shard->count);
+    for (int64_t start = 0; size; start = smaller(start + shard->scan_stride, last)) {
+        TRY(read_ids(shard, descriptor, start, size, ids));
+        *hash = XXH3_64bits_withSeed(ids, size * sizeof *ids, *hash);
+        if (start == last) break;
+    }
+    return OK;
 }
 
-Status shard_write(const char *path, FILE *tokens, int64_t count) {
-    const int32_t header[LLMC_HEADER_BYTES / sizeof(int32_t)] = {LLMC_SHARD, LLMC_SHARD_VERSION, (int32_t)count};
+/* A new date alone is no change: people touch their data to keep a cluster from purging it. */
+static Status check_unchanged(Shard *shard, int descriptor) {
+    struct stat about;
+    if (shard->is_private) return OK;
+    if (fstat(descriptor, &about)) return fail_errno("cannot read %s", shard->name);
+    if (about.st_size != shard->size) return fail_changed(shard);
+    if (!shard->scan_stride || !memcmp(&about.st_mtim, &shard->modified, sizeof shard->modified)) return OK;
+    uint64_t hash;
+    if (hash_blocks(shard, descriptor, &hash) != OK || hash != shard->scan_hash) return fail_changed(shard);
+    shard->modified = about.st_mtim;
+    return OK;
+}
+
+/* Sets *descriptor, and *opened too if that needs closing. */
+static Status find_descriptor(const Shard *shard, int *descriptor, int *opened) {
+    *descriptor = shard->descriptor >= 0 ? shard->descriptor : (*opened = open_file(shard->name));
+    return *descriptor >= 0 ? OK : fail_errno("cannot read %s", shard->name);
+}
+
+Status shard_read(Shard *shard, int64_t start, int64_t count, int32_t *ids) {
+    int descriptor;
+    AUTO(descriptor_close_at) int opened = -1;
+    TRY(find_descriptor(shard, &descriptor, &opened));
+    Status status = read_ids(shard, descriptor, start, count, ids);
+    TRY(check_unchanged(shard, descriptor)); /* afterwards, so that it vouches for what was read */
+    return status;
+}
+
+Status shard_scan(Shard *shard, int64_t stride, uint64_t *hash) {
+    int descriptor;
+    AUTO(descriptor_close_at) int opened = -1;
+    TRY(find_descriptor(shard, &descriptor, &opened));
+    expect_jumps(shard, stride > SHARD_BLOCK_TOKENS);
+    shard->scan_stride = stride;
+    shard->scan_seed = *hash;
+    TRY(hash_blocks(shard, descriptor, hash));
+    shard->scan_hash = *hash;
+    return OK;
+}
+
+Status shard_write(const char *path, FILE *tokens, int64_t count, uint64_t tokenizer_mark) {
+    char header[SHARD_HEAD_BYTES];
+    shard_header_make(count, tokenizer_mark, header);
     AUTO(file_close_at) FILE *file = NULL;
     TRY(file_create(path, &file));
     fwrite(header, sizeof header, 1, file);

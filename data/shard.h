@@ -1,26 +1,41 @@
-/* A mapped run of 16-bit tokens: llm.c's .bin, NumPy's .npy, or nanoGPT's .bin with no header. */
+/* A run of tokens in a file: llm.c's .bin, NumPy's .npy, or nanoGPT's .bin with no header.
+ * Tokens are read by position and never mapped, so a file that shrinks under a run is an error and not a signal. */
 #pragma once
 #include "base/files.h"
 #include "data/tokenizer.h"
 
 typedef struct {
-    char *name; /* for messages */
-    Mapping file;
-    size_t offset; /* of the first token, in bytes */
+    char *name;     /* its path; for messages alone where `is_private` */
+    int descriptor; /* negative where there were too many to keep open: each read then opens the file */
+    int64_t offset; /* of the first token, in bytes */
     int64_t count;
     int vocab; /* ids must be below it */
+    int width; /* of an id, in bytes */
+    bool is_signed, is_big_endian;
+    bool has_llmc_header;
+    uint64_t tokenizer_mark; /* the fingerprint of the tokenizer that made it, or 0 if the header has none */
+    bool needs_last_row;     /* whether the tokens that fill no row get one, which overlaps the row before */
+
+    /* What shows a change. Nothing else can open a private file. */
+    bool is_private;
+    int64_t size;
+    struct timespec modified;
+    int64_t scan_stride; /* 0 before shard_scan */
+    uint64_t scan_seed, scan_hash;
 } Shard;
 
-/* Close the shard after a failure too. */
+/* Close the shard after a failure too. Closing a zeroed one does nothing. */
 Status shard_open(const char *path, int vocab, Shard *shard);
+/* Tokens [start, start + count) of a temporary file of bare ids, which may then be closed. */
+Status shard_open_private(const char *name, int descriptor, int64_t start, int64_t count, int vocab, Shard *shard);
 void shard_close(Shard *shard);
 
-/* Copies tokens out. Fails on an id out of range, giving its offset. */
-Status shard_read(const Shard *shard, int64_t start, int64_t count, int32_t *ids);
-/* Lets go of the pages around tokens that were read, so that resident memory stays flat. The page cache keeps them. */
-void shard_release(const Shard *shard, int64_t start, int64_t count);
-/* Read-ahead only wastes the disk when reads are short and far apart, so a shard opens with it off. */
-void shard_expect_jumps(const Shard *shard, bool jumps);
+/* Copies tokens out. Fails on an id out of range, giving its offset, and if the file's tokens have changed. */
+Status shard_read(Shard *shard, int64_t start, int64_t count, int32_t *ids);
+
+/* Checks a block of tokens every `stride`, and the last block, and hashes them into *hash. Stored runs depend on it. */
+enum { SHARD_BLOCK_TOKENS = 2048 };
+Status shard_scan(Shard *shard, int64_t stride, uint64_t *hash);
 
 /* Writes the next `count` tokens of a stream, fewer than 2^31, as an llm.c shard. */
-Status shard_write(const char *path, FILE *tokens, int64_t count);
+Status shard_write(const char *path, FILE *tokens, int64_t count, uint64_t tokenizer_mark);

@@ -2,16 +2,35 @@
 #pragma once
 #include <stdio.h>
 
-#include "data/documents.h"
+#include "data/inputs.h"
+#include "data/tokenizer.h"
+
+/* How text becomes tokens. */
+typedef struct {
+    DataRules rules;
+    const char *field; /* of a record */
+    const Tokenizer *tokenizer;
+} Reading;
+
+/* The tokens that one file gave. */
+typedef struct {
+    int64_t start, count;
+    uint64_t group; /* its Input's */
+} Extent;
 
 typedef struct {
     FILE *file;
     const char *folder;
     int64_t tokens, documents;
-    Token end_of_text;
+    Extent *extents; /* growable: one for each file that gave any, in order */
+    bool has_records;
 } Spool;
 
 Status spool_open(const char *folder, Spool *spool);
 void spool_close(Spool *spool);
-/* Appends the documents' ids, and flushes them. */
-Status spool_append(Spool *spool, const Documents *documents);
+
+/* Tokenizes `count` files onto the spool's end. */
+Status spool_append(Spool *spool, const Input *files, int64_t count, const Reading *reading);
+/* These copy `count` tokens out and in, at any position. */
+Status spool_read(const Spool *spool, int64_t start, int64_t count, Token *tokens);
+Status spool_write(Spool *spool, int64_t start, int64_t count, const Token *tokens);

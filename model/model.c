@@ -21,9 +21,15 @@ Status model_open(Model *model, const Config *config, const Machine *machine) {
     model->budget = device->backend->available(device);
     if (machine->max_memory) model->budget = smaller(model->budget, machine->max_memory);
     /* The ranks must choose alike. */
-    model->budget = ranks_least((int64_t)model->budget);
-    device->pieces = (int)ranks_most(device->pieces);
     if (ranks_least(device->kind) != ranks_most(device->kind)) return fail("some ranks have a GPU and some have none");
+    model->budget = ranks_least((int64_t)model->budget);
+    model->easy_budget = model->budget;
+    if (device->kind == DEVICE_CPU && !machine->max_memory) {
+        /* What the process holds already counts towards its half. */
+        int64_t half = ((int64_t)memory_available() / ranks()->local_count - (int64_t)memory_resident()) / 2;
+        model->easy_budget = ranks_least(smaller((int64_t)model->budget, larger(half, 0)));
+    }
+    device->pieces = (int)ranks_most(device->pieces);
     model->host_budget = machine->max_host_memory ? machine->max_host_memory : memory_available() / 2;
     return OK;
 }

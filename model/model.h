@@ -21,6 +21,7 @@ typedef struct {
     Device *device;
     Precision precision;
     size_t budget, host_budget; /* the most that the spaces may take, and offloaded blocks */
+    size_t easy_budget;         /* the most to take unasked: a CPU's memory is everyone else's too */
     Offload *offload;           /* NULL while all weights are on the device */
     size_t bytes[SPACE_COUNT];  /* the most that any plan made before model_allocate needs */
     void *spaces[SPACE_COUNT];

@@ -60,3 +60,17 @@ int plan_stage(const Plan *plan, Stage stage, int *first) {
     EACH (op, plan->ops) *first += op->stage < stage, count += op->stage == stage;
     return count;
 }
+
+double op_flops(const Op *op) {
+    double outputs = (double)op->out.rows * (double)op->out.cols;
+    if (op->kind == OP_PRODUCT) return 2 * outputs * (double)op->product.a.cols * op->batch;
+    if (op->kind == OP_ATTENTION) return 2 * outputs * op->seq;
+    return op->kind == OP_ATTENTION_BACKWARD ? 5 * outputs / 3 * op->seq : 0;
+}
+
+double plan_flops(const Plan *plan, Stage stage) {
+    double flops = 0;
+    EACH (op, plan->ops)
+        if (op->stage == stage) flops += op_flops(op);
+    return flops;
+}

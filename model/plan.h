@@ -70,6 +70,10 @@ void plan_accumulate(Plan *plan, View out, View a, View b);
 /* The index of every op of a stage lies in [*first, *first + count), and the count is returned. */
 int plan_stage(const Plan *plan, Stage stage, int *first);
 
+/* The floating-point operations of products and attention, which are nearly all. */
+double op_flops(const Op *op);
+double plan_flops(const Plan *plan, Stage stage);
+
 /* ---- The passes ---- */
 
 Plan gpt2_describe(const Config *config, const Params *params, DType dtype, const Request *request);

@@ -21,13 +21,6 @@ static const char *const NAMES[OP_KINDS] = {[OP_EMBED] = "embedding",
                                             [OP_TRANSPOSE] = "fp8 transposes",
                                             [OP_SCALES] = "fp8 scales"};
 
-static double op_flops(const Op *op) {
-    double outputs = (double)op->out.rows * (double)op->out.cols;
-    if (op->kind == OP_PRODUCT) return 2 * outputs * (double)op->product.a.cols * op->batch;
-    if (op->kind == OP_ATTENTION) return 2 * outputs * op->seq;
-    return op->kind == OP_ATTENTION_BACKWARD ? 5 * outputs / 3 * op->seq : 0;
-}
-
 static double op_bytes(const Op *op) {
     if (op->kind == OP_EMBED) return 2 * (double)view_bytes(op->out); /* only the rows in use are touched */
     if (op->kind == OP_EMBED_BACKWARD) return (double)view_bytes(op->embed_backward.d_out);

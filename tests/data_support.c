@@ -47,6 +47,18 @@ char *data_random_text(uint64_t seed, int64_t size) {
     return text;
 }
 
+Status data_open_files(const Input *files, const Tokenizer *tokenizer, int vocab, Dataset **dataset) {
+    dataset_close(dataset);
+    return dataset_open(files, &(DatasetSettings){{RULES_OF_TODAY, "text", tokenizer}, .vocab = vocab}, dataset);
+}
+
+Status data_open(char *const *arguments, const Tokenizer *tokenizer, int vocab, Dataset **dataset) {
+    AUTO(selection_close) Selection selection = {0};
+    TRY(select_for_training(&(SelectionRequest){.data = arguments, .search = {RULES_OF_TODAY, "text", true}},
+                            &selection));
+    return data_open_files(selection.train, tokenizer, vocab, dataset);
+}
+
 Token *data_tokens(const Dataset *dataset) {
     Token *tokens = NULL;
     EACH (shard, dataset_shards(dataset)) {

@@ -1,6 +1,7 @@
 /* What the tests of data/ share: made-up tokenizers, shards and texts. */
 #pragma once
 #include "data/dataset.h"
+#include "data/selection.h"
 #include "tests/support.h"
 
 /* A growable array of the given strings, which lasts until the next is made. */
@@ -16,6 +17,11 @@ void data_write_shard(const char *path, int count, int first, int step);
 
 /* At least `size` bytes of seeded UTF-8, dense in what splitting gets wrong, as a growable array without \r or NUL. */
 char *data_random_text(uint64_t seed, int64_t size);
+
+/* Opens what a run would train on, before any text is held out. It closes *dataset first. */
+Status data_open(char *const *arguments, const Tokenizer *tokenizer, int vocab, Dataset **dataset);
+/* The same for a growable array of chosen files. */
+Status data_open_files(const Input *files, const Tokenizer *tokenizer, int vocab, Dataset **dataset);
 
 /* All of a dataset's tokens, as a growable array. */
 Token *data_tokens(const Dataset *dataset);

@@ -12,6 +12,8 @@
 #define SAMPLE "ingot sample --device cpu --threads 1 "
 #define EVAL "ingot eval --device cpu --threads 1 "
 #define QUIET "--val-every 0 --sample-every 0 "
+/* Waits, for at most a minute or so, until a shell condition holds. */
+#define UNTIL(condition) "n=0; until " condition " || [ $((n += 1)) -gt 6000 ]; do sleep 0.01; done; "
 
 /* A scratch test whose folder starts with 20 KB of made-up sentences in text.txt. */
 #define runs_test(test) cmocka_unit_test_setup_teardown(test, runs_enter, runs_leave)

@@ -2,9 +2,8 @@
 
 static Tokenizer *bytes;
 
-static Status open_data(const char *argument, Split split, Dataset **dataset) {
-    dataset_close(dataset);
-    return dataset_open(ARGUMENTS(argument), split, "text", bytes, 257, dataset);
+static Status open_data(const char *argument, Dataset **dataset) {
+    return data_open(ARGUMENTS(argument), bytes, 257, dataset);
 }
 
 /* Compares byte tokens with a text in which ^ stands for end-of-text. */
@@ -18,13 +17,13 @@ static void assert_holds(const Dataset *dataset, const char *expected) {
 
 static void assert_reads(const char *argument, const char *expected) {
     AUTO(dataset_close) Dataset *dataset = NULL;
-    assert_ok(open_data(argument, SPLIT_TRAIN, &dataset));
+    assert_ok(open_data(argument, &dataset));
     assert_holds(dataset, expected);
 }
 
 static void assert_unreadable(const char *argument, const char *message_part) {
     AUTO(dataset_close) Dataset *dataset = NULL;
-    assert_refused(open_data(argument, SPLIT_TRAIN, &dataset), message_part);
+    assert_refused(open_data(argument, &dataset), message_part);
     assert_contains(status_message(), argument);
 }
 
@@ -47,16 +46,16 @@ static void three_shard_formats_give_the_same_tokens(void **state) {
     write_text("text.txt", "e");
     const char *const names[] = {"llmc.bin", "bare.BIN", "one.npy", "odd.npy"};
     AUTO(dataset_close) Dataset *first = NULL, *other = NULL;
-    assert_ok(open_data(names[0], SPLIT_TRAIN, &first));
+    assert_ok(open_data(names[0], &first));
     for (int i = 0; i < COUNT_OF(names); i++) {
-        assert_ok(open_data(names[i], SPLIT_TRAIN, &other));
+        assert_ok(open_data(names[i], &other));
         assert_holds(other, "abcd");
         assert_int_equal(dataset_fingerprint(other), dataset_fingerprint(first));
     }
     assert_ok(file_write("bare.BIN", "a\0b\0c\0e\0", 8));
-    assert_ok(open_data("bare.BIN", SPLIT_TRAIN, &other));
+    assert_ok(open_data("bare.BIN", &other));
     assert_int_not_equal(dataset_fingerprint(other), dataset_fingerprint(first));
-    assert_ok(open_data(".", SPLIT_TRAIN, &other));
+    assert_ok(open_data(".", &other));
     assert_holds(other, "abceabcdabcdabcd^e");
     assert_string_equal(dataset_name(other), "./bare.BIN and 4 more files");
 }
@@ -81,7 +80,7 @@ static void what_is_no_shard_is_refused_with_path_and_reason(void **state) {
         assert_shell(0, "(%s) >%s", cases[i][1], cases[i][0]);
         assert_unreadable(cases[i][0], cases[i][2]);
     }
-    const char *const headers[][2] = {{"{'descr': '<i8', 'shape': (1,)}", "type '<i8'"},
+    const char *const headers[][2] = {{"{'descr': '<f8', 'shape': (1,)}", "type '<f8'"},
                                       {"{'descr': '<u2', 'shape': (2, 2)}", "shape (2, 2)"},
                                       {"{'descr': '<u2', 'shape': (99999999999999999999,)}", "cut short"}};
     for (int i = 0; i < COUNT_OF(headers); i++) {
@@ -101,52 +100,67 @@ static void folders_yield_their_data_in_byte_order(void **state) {
     assert_unreadable("absent*.txt", "no file matches");
 }
 
-static void folders_split_by_name(void **state) {
+static void npy_files_of_any_integer_type_are_read_if_their_ids_fit(void **state) {
     (void)state;
-    assert_shell(0, "mkdir -p val/shards text && printf source >val/shards/input.txt && cd text && "
-                    "printf T >wiki.train.txt && printf V >wiki.valid.txt && printf X >wiki.test.txt");
-    data_write_shard("val/shards/fineweb_val_000000.bin", 2, 'v', 0);
-    data_write_shard("val/shards/fineweb_train_000001.bin", 2, 'a', 0);
-    data_write_shard("val/shards/fineweb_train_000002.bin", 2, 'b', 0);
-    const char *const cases[][3] = {{"val/shards", "aabb", "vv"}, {"text/", "^T", "^V"}};
+    const char *const cases[][2] = {{"|u1", "ab"},
+                                    {"<i2", "a\\0b\\0"},
+                                    {">u2", "\\0a\\0b"},
+                                    {"<i4", "a\\0\\0\\0b\\0\\0\\0"},
+                                    {">u4", "\\0\\0\\0a\\0\\0\\0b"},
+                                    {"<i8", "a\\0\\0\\0\\0\\0\\0\\0b\\0\\0\\0\\0\\0\\0\\0"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        AUTO(dataset_close) Dataset *train = NULL, *val = NULL;
-        assert_ok(open_data(cases[i][0], SPLIT_TRAIN, &train));
-        assert_ok(dataset_split_validation(train, 1, &val));
-        assert_holds(train, cases[i][1]);
-        assert_holds(val, cases[i][2]);
-        assert_ok(open_data(cases[i][0], SPLIT_VAL, &val));
-        assert_holds(val, cases[i][2]);
+        write_npy("a.npy", 1, path_format("{'descr': '%s', 'shape': (2,), }\n", cases[i][0]).text, "");
+        assert_shell(0, "printf '%s' >>a.npy", cases[i][1]);
+        assert_reads("a.npy", "ab");
+    }
+    const char *const wrong[][2] = {{"\\234\\377\\377\\377", "id -100 at token offset 1"},
+                                    {"a\\0\\1\\0", "id 65633 at token offset 1"}};
+    for (int i = 0; i < COUNT_OF(wrong); i++) {
+        write_npy("a.npy", 1, "{'descr': '<i4', 'shape': (2,), }\n", "");
+        assert_shell(0, "printf 'a\\0\\0\\0%s' >>a.npy", wrong[i][0]);
+        assert_unreadable("a.npy", wrong[i][1]);
     }
 }
 
-static void validation_is_the_end_of_text_and_never_of_shards(void **state) {
+static void a_folders_tables_are_data_if_they_have_the_field(void **state) {
     (void)state;
-    assert_shell(0, "printf '%%094dabcde' 0 >a.txt");
-    data_write_shard("a.bin", 5000, 1, 0);
-    AUTO(dataset_close) Dataset *train = NULL, *val = NULL;
-    assert_ok(open_data("a.*", SPLIT_TRAIN, &train));
-    assert_ok(dataset_split_validation(train, 4, &val));
-    assert_null(val);
-    assert_ok(open_data("a.txt", SPLIT_TRAIN, &train));
-    assert_ok(dataset_split_validation(train, 5, &val));
-    assert_null(val);
-    assert_ok(dataset_split_validation(train, 4, &val));
-    assert_holds(val, "abcde");
-    assert_int_equal(dataset_tokens(train), 95);
-    assert_int_equal(dataset_fingerprint(train), 0x970BE24F5E97F1B0U); /* stored runs depend on it */
+    assert_shell(0, "mkdir mixed wrong tables && cd mixed && printf 'id,Text\\n1,a\\n' >a.csv && printf b >b.txt && "
+                    "echo '[{\"text\": \"c\"}]' >c.json && printf 'file,year\\nb.txt,1851\\n' | tee index.csv "
+                    ">../wrong/a.csv && echo '[\"x\"]' >labels.json && printf 'PAR1\\25' >../tables/a.parquet && "
+                    "echo '{}' >../tables/info.json");
+    assert_reads("mixed", "^a^b^c");
+    assert_unreadable("wrong", "--field");
+    assert_unreadable("tables", "Parquet");
 }
 
-static void more_shards_than_can_be_mapped_are_refused_before_any_is(void **state) {
+static void a_change_to_an_open_shard_is_an_error_and_a_touch_or_a_move_is_not(void **state) {
     (void)state;
-    assert_shell(0, "cat /proc/sys/vm/max_map_count");
-    long most = strtol(shell_output(), NULL, 10);
-    if (most > 1 << 20) skip();
-    data_write_shard("a.bin", 4, 'a', 1);
-    AUTO_ARRAY char **arguments = NULL;
-    while (arrlen(arguments) < most) arrput(arguments, "a.bin");
-    Dataset *dataset = NULL;
-    assert_refused(dataset_open(arguments, SPLIT_TRAIN, "text", bytes, 257, &dataset), "vm.max_map_count");
+    const char *const changes[] = {"cp other.bin a.bin", "cp short.bin a.bin", ": >a.bin"};
+    data_write_shard("other.bin", 5000, 2, 0);
+    data_write_shard("short.bin", 10, 1, 0);
+    for (int i = 0; i < COUNT_OF(changes); i++) {
+        data_write_shard("a.bin", 5000, 1, 0);
+        AUTO(dataset_close) Dataset *dataset = NULL;
+        int32_t id;
+        assert_ok(open_data("a.bin", &dataset));
+        assert_shell(0, "touch -d yesterday a.bin && mv a.bin b.bin");
+        assert_ok(shard_read(dataset_shards(dataset), 4000, 1, &id));
+        assert_shell(0, "mv b.bin a.bin && %s", changes[i]);
+        assert_refused(shard_read(dataset_shards(dataset), 4000, 1, &id), "a.bin was changed");
+    }
+}
+
+static void there_may_be_more_shards_than_descriptors(void **state) {
+    (void)state;
+    assert_ok(folder_create("many"));
+    for (int i = 0; i < 600; i++) assert_ok(file_write(path_format("many/%03d.bin", i).text, "a\0b\0c\0", 6));
+    for (int limit = 400; limit < 3000; limit += 2000) {
+        assert_shell(0,
+                     "ulimit -n %d; ingot train --data many --out run%d --tokenizer bytes --model tiny --seq 2 "
+                     "--steps 10 --sample-every 0 --device cpu",
+                     limit, limit);
+        assert_contains(shell_output(), "599 more files: 1,800 tokens");
+    }
 }
 
 int main(void) {
@@ -154,9 +168,10 @@ int main(void) {
         scratch_test(three_shard_formats_give_the_same_tokens),
         scratch_test(what_is_no_shard_is_refused_with_path_and_reason),
         scratch_test(folders_yield_their_data_in_byte_order),
-        scratch_test(folders_split_by_name),
-        scratch_test(validation_is_the_end_of_text_and_never_of_shards),
-        scratch_test(more_shards_than_can_be_mapped_are_refused_before_any_is),
+        scratch_test(npy_files_of_any_integer_type_are_read_if_their_ids_fit),
+        scratch_test(a_folders_tables_are_data_if_they_have_the_field),
+        scratch_test(a_change_to_an_open_shard_is_an_error_and_a_touch_or_a_move_is_not),
+        scratch_test(there_may_be_more_shards_than_descriptors),
     };
     bytes = tokenizer_open_bytes();
     notices_collect();

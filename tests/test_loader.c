@@ -22,7 +22,7 @@ static void rows_close(Rows *rows) {
 static Status rows_open(Rows *rows, const char *data, int seq, RowOrder order, uint64_t seed) {
     rows_close(rows);
     rows->tokenizer = tokenizer_open_bytes();
-    TRY(dataset_open(ARGUMENTS(data), SPLIT_TRAIN, "text", rows->tokenizer, VOCAB, &rows->dataset));
+    TRY(data_open(ARGUMENTS(data), rows->tokenizer, VOCAB, &rows->dataset));
     return loader_open(rows->dataset, seq, order, seed, &rows->loader);
 }
 

@@ -10,12 +10,13 @@ static Tokenizer *bytes;
 static Prepared prepared;
 
 static Status prepare(const char *input, const char *folder, double val_fraction, const Tokenizer *tokenizer) {
-    return prepare_shards(&(Preparation){ARGUMENTS(input), folder, "text", tokenizer, val_fraction, 4000}, &prepared);
+    return prepare_shards(
+        &(Preparation){ARGUMENTS(input), folder, "text", tokenizer, val_fraction, .shard_tokens = 4000}, &prepared);
 }
 
 static Token *read_tokens(char **arguments, const Tokenizer *tokenizer) {
     AUTO(dataset_close) Dataset *dataset = NULL;
-    assert_ok(dataset_open(arguments, SPLIT_TRAIN, "text", tokenizer, tokenizer_size(tokenizer), &dataset));
+    assert_ok(data_open(arguments, tokenizer, tokenizer_size(tokenizer), &dataset));
     return data_tokens(dataset);
 }
 
@@ -36,7 +37,7 @@ static void shards_hold_the_text_in_order_with_its_end_for_validation(void **sta
     assert_memory_equal(first.bytes + 1024, ((Token[]){256, 't', 'h'}), 6);
 
     AUTO_ARRAY Token *direct = read_tokens(ARGUMENTS("corpus.jsonl"), bytes);
-    AUTO_ARRAY Token *stored = read_tokens(ARGUMENTS("new/out", "new/out/val_000000.bin"), bytes);
+    AUTO_ARRAY Token *stored = read_tokens(ARGUMENTS("new/out/train*", "new/out/val_000000.bin"), bytes);
     assert_same_array(stored, direct);
 
     assert_ok(prepare("corpus.jsonl", "whole", 0, bytes));
@@ -68,8 +69,7 @@ static void the_tokenizer_is_recorded_and_another_is_refused(void **state) {
     assert_ok(tokenizer_open_folder("out", &found));
     assert_int_equal(tokenizer_fingerprint(found), tokenizer_fingerprint(small));
     Dataset *dataset = NULL;
-    assert_refused(dataset_open(ARGUMENTS("out"), SPLIT_TRAIN, "text", bytes, 50257, &dataset),
-                   "prepared with the BPE");
+    assert_refused(data_open(ARGUMENTS("out"), bytes, 50257, &dataset), "prepared with the BPE");
 }
 
 static void nothing_is_overwritten(void **state) {
@@ -106,8 +106,8 @@ static void a_failure_leaves_nothing_behind(void **state) {
     const rlim_t limits[] = {100, 10000, 32100};
     for (int i = 0; i < COUNT_OF(limits); i++) {
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){limits[i], usual.rlim_max});
-        Status status =
-            prepare_shards(&(Preparation){ARGUMENTS("a.txt"), "out", "text", bytes, 0.001, 20000}, &prepared);
+        Status status = prepare_shards(
+            &(Preparation){ARGUMENTS("a.txt"), "out", "text", bytes, 0.001, .shard_tokens = 20000}, &prepared);
         setrlimit(RLIMIT_FSIZE, &usual);
         assert_refused(status, "File too large");
         assert_false(path_exists("out"));
@@ -121,7 +121,7 @@ static void what_a_kill_leaves_is_not_taken_for_data(void **state) {
     assert_ok(prepare("corpus.jsonl", "out", 0.1, bytes));
     assert_shell(0, "mv out/train_000002.bin out/train_000009.bin.partial");
     Dataset *dataset = NULL;
-    assert_refused(dataset_open(ARGUMENTS("out"), SPLIT_TRAIN, "text", bytes, 257, &dataset), "did not finish");
+    assert_refused(data_open(ARGUMENTS("out"), bytes, 257, &dataset), "did not finish");
     assert_shell(0, "rm out/*.bin");
     assert_ok(prepare("corpus.jsonl", "out", 0.1, bytes));
     assert_false(path_exists("out/train_000009.bin.partial"));

@@ -133,12 +133,13 @@ static void failures_name_the_cause_and_keep_the_old_report(void **state) {
     assert_refused(report_write("."), "holds no steps yet");
     write_text("metrics.jsonl", STEP_1 "\n{\"event\n" STEP_3 "\n");
     assert_refused(report_write("."), "metrics.jsonl, line 2: not valid JSON");
-    assert_shell(0, "grep -x old report.png && rm report.png && mkdir report.png");
+    assert_shell(0, "grep -x old report.png && rm report.png");
 
     write_text("metrics.jsonl", STEP_1);
-    assert_refused(report_write("."), "cannot write ./report.png: Is a directory");
-    assert_shell(0, "ls");
-    assert_string_equal(shell_output(), "metrics.jsonl\nreport.png\n");
+    assert_shell(0, "ingot plot . && cp report.png before");
+    assert_shell(1, "ulimit -f 1; ingot plot .");
+    assert_contains(shell_errors(), "cannot write ./report.png");
+    assert_shell(0, "cmp before report.png && test ! -e .ingot-picture");
 }
 
 static void refreshing_reads_each_byte_once_and_draws_the_same(void **state) {

@@ -2,8 +2,6 @@
 #include "tests/runs.h"
 
 #define ENDLESS TRAIN QUIET "--steps 1000000 "
-/* Waits, for at most a minute or so, until a shell condition holds. */
-#define UNTIL(condition) "n=0; until " condition " || [ $((n += 1)) -gt 6000 ]; do sleep 0.01; done; "
 #define LISTING "find run -printf '%%p %%s %%T@\\n' | sort"
 
 static void write_unequal_shards(void) {
@@ -34,13 +32,14 @@ static void a_spike_is_logged_and_skipped_just_after_a_resume_too(void **state) 
     (void)state;
     assert_shell(0, "head -c %d /dev/zero | tr '\\0' a | cat - text.txt >sudden.txt", 200 * 64);
     const char *line = TRAIN_ON("sudden.txt") QUIET "--no-shuffle --steps 210 --lr 1e-2 --schedule constant";
-    assert_shell(0, "%s --out straight", line);
+    assert_shell(0, "%s --out straight --spike 10", line);
     assert_contains(shell_output(), "step 201/210  skipped: the gradient's norm");
-    assert_shell(0, "%s --out run --stop-after 200 && " RESUME "run --stop-after 201 && " RESUME "run", line);
+    assert_shell(0, "%s --out run --spike 10 --stop-after 200 && " RESUME "run --stop-after 201 && " RESUME "run",
+                 line);
     assert_true(json_is_true(runs_field(runs_records("run", "train"), 200, "spike")));
     assert_shell(0, "cd run && cmp step-00000200/model.safetensors step-00000201/model.safetensors");
     assert_same_training("run", "straight");
-    assert_shell(0, "%s --out trusting --spike 0 && ! grep skipped trusting/metrics.jsonl", line);
+    assert_shell(0, "%s --out trusting && ! grep skipped trusting/metrics.jsonl", line);
 }
 
 /* At a rate of 0 a row is known by its loss. */
@@ -75,7 +74,7 @@ static void a_resume_may_bring_validation_data(void **state) {
     runs_write_shard("val.bin", 0, 50);
     assert_shell(0, TRAIN "--out straight && " TRAIN "--out run --stop-after 6");
     assert_shell(0, RESUME "run --val val.bin --stop-after 7 && " RESUME "run");
-    assert_contains(runs_column(runs_records("run", "val"), "tokens"), "1053,49,49]");
+    assert_contains(runs_column(runs_records("run", "val"), "tokens"), "1054,49,49]");
     assert_same_training("run", "straight");
 }
 

@@ -35,7 +35,8 @@ Status bench_open(Bench *bench, const Settings *given, int vocab, bool trains) {
     TRY(model_open(&bench->model, &config, &settings->machine));
     open_sampler(bench);
     if (trains) {
-        TRY(fit_and_bind(&bench->model, settings, bench->sampler, NULL, &bench->plan));
+        TRY(fit_and_bind(&bench->model, settings, 0, bench->sampler, NULL, &bench->plan));
+        settings->batch = bench->plan.request.rows;
         bench->batch = batch_open(bench->plan.tokens.rows);
     } else {
         TRY(sampler_plan(bench->sampler, settings->batch ? settings->batch : DEFAULT_BATCH, NULL));

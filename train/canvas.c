@@ -1,13 +1,11 @@
 #include "train/canvas.h"
 
 #include <math.h>
-#include <unistd.h>
 
 #include <stb_easy_font.h>
-#include <stb_image_write.h>
 
-#include "base/files.h"
 #include "base/memory.h"
+#include "train/png.h"
 
 enum { FONT_SCALE = 2, FONT_MIDDLE_ROW = 3, GLYPH_CELLS = 14 };
 
@@ -124,21 +122,6 @@ void canvas_text(Canvas *canvas, Spot at, float align, TextStyle style, const ch
     }
 }
 
-static void write_to_stream(void *file, void *bytes, int size) { fwrite(bytes, 1, size, file); }
-
-static Status write_png(const Canvas *canvas, const char *path) {
-    AUTO(file_close_at) FILE *file = NULL;
-    TRY(file_create(path, &file));
-    stbi_write_force_png_filter = 0; /* flat colours need none, and trying all five takes most of the time */
-    if (!stbi_write_png_to_func(write_to_stream, file, canvas->width, canvas->height, 3, canvas->pixels, 0))
-        return fail("cannot write %s: out of memory", path);
-    return file_finish(path, &file);
-}
-
 Status canvas_write(const Canvas *canvas, const char *path) {
-    Path temporary = path_format("%s.tmp", path); /* one name, so that kills leave no litter */
-    Status status = write_png(canvas, temporary.text);
-    if (status == OK && rename(temporary.text, path)) status = fail_errno("cannot write %s", path);
-    if (status != OK) unlink(temporary.text);
-    return status;
+    return png_write(path, canvas->pixels, canvas->width, canvas->height);
 }

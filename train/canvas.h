@@ -33,5 +33,5 @@ float canvas_text_width(const char *text);
 /* Paints through the stencil in the colour 0xRRGGBB, and clears it. */
 void canvas_paint(Canvas *canvas, uint32_t color, float opacity);
 
-/* Writes a PNG under a temporary name and renames it, so that a viewer never meets half a file. */
+/* Writes a PNG, through png_write. */
 Status canvas_write(const Canvas *canvas, const char *path);

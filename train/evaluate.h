@@ -16,7 +16,16 @@ void batch_close(Batch *batch);
 /* Fills the batch with a plan's worth of the loader's rows from *row, and moves that on. */
 Status batch_read(Batch *batch, const Plan *plan, const Loader *loader, int64_t *row);
 
-/* The `val` record for the loader's first `most_tokens` targets, or all if that is 0. Rows past them are masked. */
-Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, int64_t most_tokens, json_t **record);
+/* Which of a loader's targets a validation takes. */
+typedef struct {
+    int64_t most_tokens; /* 0: all */
+    bool is_spread;      /* in rows at even distances through the data, and not from its start */
+} ValExtent;
+
+/* How many targets that is at most. */
+int64_t val_extent_tokens(ValExtent extent, const Loader *loader, int seq);
+
+/* The `val` record. Rows that a batch has to spare are masked. */
+Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, ValExtent extent, json_t **record);
 /* A `val` or `hellaswag` record in words; allocated. */
 char *evaluation_words(const json_t *record);

@@ -31,7 +31,11 @@ Status fit_tokens_per_step(Settings *settings) {
 /* The ranks' shares differ, and the one that needs the most decides for all. */
 static size_t bytes_needed(const Fitting *fitting) { return ranks_most((int64_t)model_bytes(fitting->model)); }
 
-static bool fits(const Fitting *fitting) { return bytes_needed(fitting) <= fitting->model->budget; }
+static bool fits(const Fitting *fitting, size_t budget) { return bytes_needed(fitting) <= budget; }
+
+static bool divides_step(const Fitting *fitting, int rows) {
+    return fitting->settings->tokens_per_step / fitting->settings->seq / ranks()->count % rows == 0;
+}
 
 static Status plan_shape(const Fitting *fitting, int rows, bool recompute) {
     const Settings *settings = fitting->settings;
@@ -48,28 +52,30 @@ static Status plan_shape(const Fitting *fitting, int rows, bool recompute) {
     return model_plan(fitting->model, &request, fitting->plan);
 }
 
-static Status plan_batch(const Fitting *fitting, int rows, bool may_recompute) {
+static Status plan_batch(const Fitting *fitting, int rows, bool may_recompute, size_t budget) {
     TRY(plan_shape(fitting, rows, false));
-    return fits(fitting) || !may_recompute ? OK : plan_shape(fitting, rows, true);
+    return fits(fitting, budget) || !may_recompute ? OK : plan_shape(fitting, rows, true);
 }
 
-/* Leaves the largest batch up to `most` planned that fits and divides a step, or else a batch of 1. */
-static Status plan_largest_batch(const Fitting *fitting, int most) {
-    int64_t seq = fitting->settings->seq, step_rows = fitting->settings->tokens_per_step / seq / ranks()->count;
+/* Leaves the largest batch up to `most` planned that divides a step and fits `budget`, or else a batch of 1. */
+static Status plan_largest_batch(const Fitting *fitting, int most, size_t budget) {
     for (int rows = most; rows > 0; rows--) {
-        if (step_rows % rows) continue;
-        TRY(plan_batch(fitting, rows, rows == 1 || rows * seq <= SMALL_PASS_TOKENS));
-        if (fits(fitting)) return OK;
+        if (!divides_step(fitting, rows)) continue;
+        TRY(plan_batch(fitting, rows, rows == 1 || (int64_t)rows * fitting->settings->seq <= SMALL_PASS_TOKENS,
+                       budget));
+        if (fits(fitting, budget)) return OK;
     }
+    if (fits(fitting, fitting->model->budget)) return OK;
     return fail("training needs %s of memory even at --batch 1, and %s is available",
                 text_bytes(bytes_needed(fitting)).text, text_bytes(fitting->model->budget).text);
 }
 
 static Status plan_given_batch(const Fitting *fitting, int rows) {
-    TRY(plan_batch(fitting, rows, true));
-    if (fits(fitting)) return OK;
+    size_t budget = fitting->model->budget;
+    TRY(plan_batch(fitting, rows, true, budget));
+    if (fits(fitting, budget)) return OK;
     size_t needed = bytes_needed(fitting);
-    TRY(plan_largest_batch(fitting, (int)larger(rows - 1, 1)));
+    TRY(plan_largest_batch(fitting, (int)larger(rows - 1, 1), budget));
     return fail("--batch %d needs %s of memory (%s bytes), and %s is available; --batch %d fits, and with "
                 "--tokens-per-step %lld it trains the same",
                 rows, text_bytes(needed).text, text_count((int64_t)needed).text,
@@ -77,10 +83,19 @@ static Status plan_given_batch(const Fitting *fitting, int rows) {
                 (long long)fitting->settings->tokens_per_step);
 }
 
-Status fit_and_bind(Model *model, Settings *settings, Sampler *sampler, Hellaswag *hellaswag, Plan *plan) {
+static Status plan_own_batch(const Fitting *fitting, int earlier_batch) {
+    const Model *model = fitting->model;
+    if (earlier_batch > 0 && divides_step(fitting, earlier_batch)) {
+        TRY(plan_batch(fitting, earlier_batch, true, model->budget));
+        if (fits(fitting, model->budget)) return OK;
+    }
+    return plan_largest_batch(fitting, DEFAULT_BATCH, model->easy_budget);
+}
+
+Status fit_and_bind(Model *model, const Settings *settings, int earlier_batch, Sampler *sampler, Hellaswag *hellaswag,
+                    Plan *plan) {
     Fitting fitting = {model, settings, sampler, hellaswag, plan};
-    TRY(settings->batch ? plan_given_batch(&fitting, settings->batch) : plan_largest_batch(&fitting, DEFAULT_BATCH));
-    settings->batch = plan->request.rows;
+    TRY(settings->batch ? plan_given_batch(&fitting, settings->batch) : plan_own_batch(&fitting, earlier_batch));
     TRY(model_allocate(model));
     TRY(model_bind(model, plan));
     if (sampler) TRY(sampler_bind(sampler, plan));

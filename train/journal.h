@@ -14,8 +14,11 @@ typedef struct {
 /* Only the first rank opens its journal; the others' say and record nothing.
  * From now on notices are kept for train.log too. Nothing is written yet. */
 void journal_start(Journal *journal);
-/* Opens the run's files to go on after `step`, dropping the records of later steps, which will be made again. */
+/* Opens the run's files to go on after `step`. The records of later steps will be made again, so they move to
+ * metrics.jsonl.replaced; at step 0 all do. */
 Status journal_open(Journal *journal, const char *run, int64_t step);
+/* Whether the folder has metrics of a run that finished a step, or a file of that name that is not ours. */
+bool journal_has_steps(const char *run);
 void journal_close(Journal *journal);
 
 /* A line of text, with controls spelled out. A console that has gone away stops nothing. */

@@ -1,19 +1,21 @@
 /* The training loop. On a GPU the host queues the next step before it waits for this one, so the device never idles. */
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "train/narrate.h"
+#include "train/pace.h"
 #include "train/records.h"
 #include "train/report.h"
 #include "train/stop.h"
-
-enum { MOST_NOT_FINITE = 3 };
 
 typedef struct {
     Trainer *trainer;
     int64_t queued, saved, last; /* steps */
     int64_t steps_timed;
     bool save_owed;
+    bool was_cut_short; /* by a signal or by the data, which left the model as the last whole step did */
+    double val_loss;    /* at the last step, once it is known */
+    int64_t val_tokens;
+    Pace pace;
     double timed_from, usual_seconds;
     Report *report;
     Task drawing;
@@ -23,26 +25,46 @@ static bool is_due(const Settings *settings, int every, int64_t step) {
     return every && step && (step % every == 0 || step == settings->steps);
 }
 
+/* A given model is evaluated before it is touched too, which shows what the run has gained. */
 static bool evaluates_at(const Trainer *trainer, int64_t step) {
-    return (trainer->val_loader || trainer->hellaswag) && is_due(trainer->settings, trainer->settings->val_every, step);
+    const Settings *settings = trainer->settings;
+    bool is_baseline = step == 0 && settings->init && settings->val_every;
+    return (trainer->data.val || trainer->hellaswag) && (is_baseline || is_due(settings, settings->val_every, step));
 }
 
 static bool samples_at(const Trainer *trainer, int64_t step) {
     return trainer->sampler && is_due(trainer->settings, trainer->settings->sample_every, step);
 }
 
+/* This rank's share of the step's rows, a micro-batch at a time. */
+static Status queue_micro_batches(Loop *loop, int64_t step) {
+    Trainer *trainer = loop->trainer;
+    const Plan *plan = &trainer->plan;
+    int64_t step_rows = trainer->settings->tokens_per_step / trainer->settings->seq;
+    int64_t share = step_rows / ranks()->count, row = (step - 1) * step_rows + ranks()->rank * share, end = row + share;
+    int64_t micro_batches = share / plan->request.rows;
+    pace_begin(&loop->pace, PACE_STEP, step,
+               (double)micro_batches * (plan_flops(plan, STAGE_FORWARD) + plan_flops(plan, STAGE_BACKWARD)));
+    while (row < end) {
+        if (batch_read(&trainer->batch, plan, trainer->data.loader, &row) != OK) {
+            loop->was_cut_short = ranks()->count == 1; /* other ranks would not join in a save */
+            return FAILED;
+        }
+        TRY((row < end ? model_accumulate : model_learn)(&trainer->model, plan, trainer->batch.inputs,
+                                                         trainer->batch.targets));
+        if (row < end) TRY(stop_check_overdue());
+    }
+    return OK;
+}
+
 static Status queue_step(Loop *loop) {
     Trainer *trainer = loop->trainer;
-    const Settings *settings = trainer->settings;
-    int64_t step = ++loop->queued, step_rows = settings->tokens_per_step / settings->seq;
-    int64_t share = step_rows / ranks()->count, row = (step - 1) * step_rows + ranks()->rank * share, end = row + share;
-    while (row < end) {
-        TRY(batch_read(&trainer->batch, &trainer->plan, trainer->loader, &row));
-        TRY((row < end ? model_accumulate : model_learn)(&trainer->model, &trainer->plan, trainer->batch.inputs,
-                                                         trainer->batch.targets));
+    if (queue_micro_batches(loop, loop->queued + 1) != OK) {
+        loop->was_cut_short |= stop_was_obeyed();
+        return FAILED;
     }
-    UpdateSettings update = settings_for_step(settings, step);
-    return model_update(&trainer->model, &trainer->plan, &update, (int)(step % MAILBOXES));
+    UpdateSettings update = settings_for_step(trainer->settings, ++loop->queued);
+    return model_update(&trainer->model, &trainer->plan, &update, (int)(loop->queued % MAILBOXES));
 }
 
 static json_t *train_record(const Trainer *trainer, const StepReport *report) {
@@ -75,16 +97,46 @@ static Status finish_step(Loop *loop) {
 
     narrate_step(trainer, &report);
     TRY(journal_record(trainer->journal, trainer->step, train_record(trainer, &report)));
-    trainer->not_finite_in_a_row = report.outcome.skipped == SKIPPED_NOT_FINITE ? trainer->not_finite_in_a_row + 1 : 0;
-    if (trainer->not_finite_in_a_row < MOST_NOT_FINITE) return OK;
-    return fail("the run has diverged: %d steps in a row had a loss or gradient that is not finite. Try a lower --lr",
-                trainer->not_finite_in_a_row);
+    return health_note_step(&trainer->health, &report.outcome);
 }
 
 static Status publish_evaluation(Trainer *trainer, json_t *record) {
     AUTO_FREE char *words = evaluation_words(record);
     journal_say(trainer->journal, "validation at step %d: %s", (int)trainer->step, words);
     return journal_record(trainer->journal, trainer->step, record);
+}
+
+static ValExtent val_extent(const Trainer *trainer) {
+    const Settings *settings = trainer->settings;
+    if (settings->val_tokens) return (ValExtent){.most_tokens = settings->val_tokens};
+    int64_t most = trainer->spread_val_tokens;
+    if (trainer->step == settings->steps) most = larger(most, MOST_VAL_TOKENS);
+    return (ValExtent){.most_tokens = most, .is_spread = true};
+}
+
+static Status validate(Loop *loop) {
+    Trainer *trainer = loop->trainer;
+    const Plan *plan = &trainer->plan;
+    ValExtent extent = val_extent(trainer);
+    int64_t tokens = val_extent_tokens(extent, trainer->data.val_loader, plan->request.seq);
+    int64_t micro_batches = divide_up(tokens, plan->tokens.rows * ranks()->count);
+    pace_begin(&loop->pace, PACE_VALIDATION, trainer->step,
+               (double)micro_batches * (plan_flops(plan, STAGE_FORWARD) + plan_flops(plan, STAGE_LOSS)));
+    json_t *record;
+    if (evaluate_loss(&trainer->model, plan, trainer->data.val_loader, extent, &record) != OK) {
+        loop->was_cut_short = !stop_signal() && ranks()->count == 1;
+        return FAILED;
+    }
+    double loss = record_field(record, "loss");
+    tokens = (int64_t)record_field(record, "tokens");
+    if (trainer->step == 0 && isfinite(loss)) {
+        trainer->health.first_val_loss = loss;
+        trainer->health.first_val_tokens = tokens;
+    } else if (trainer->step == trainer->settings->steps) {
+        loop->val_loss = loss;
+        loop->val_tokens = tokens;
+    }
+    return publish_evaluation(trainer, record);
 }
 
 static Status watch_for_signal(void *context) {
@@ -94,6 +146,12 @@ static Status watch_for_signal(void *context) {
 
 static Status sample(Loop *loop) {
     Trainer *trainer = loop->trainer;
+    const SampleSettings *sampling = &trainer->settings->sampling;
+    int64_t slots = sampling->slots ? smaller(sampling->slots, trainer->plan.request.rows) : trainer->plan.request.rows;
+    int64_t forwards = divide_up(arrlen(sampler_samples(trainer->sampler)), slots) *
+                       smaller(sampling->max_new_tokens, trainer->settings->seq);
+    pace_begin(&loop->pace, PACE_SAMPLES, trainer->step,
+               sampling->kind == SAMPLER_PADDED ? (double)forwards * plan_flops(&trainer->plan, STAGE_FORWARD) : 0);
     Padding padding;
     TRY(sampler_run(trainer->sampler, trainer->settings->seed, watch_for_signal, NULL, &padding));
     trainer->sampling_seconds += padding.seconds;
@@ -109,13 +167,10 @@ static Status sample(Loop *loop) {
 static Status evaluate_and_sample(Loop *loop, const json_t *done) {
     Trainer *trainer = loop->trainer;
     bool evaluates = evaluates_at(trainer, trainer->step);
-    json_t *record;
-    if (evaluates && trainer->val_loader && !ranks_most(json_object_get(done, "val") != NULL)) {
-        TRY(evaluate_loss(&trainer->model, &trainer->plan, trainer->val_loader, trainer->settings->val_tokens,
-                          &record));
-        TRY(publish_evaluation(trainer, record));
-    }
+    if (evaluates && trainer->data.val && !ranks_most(json_object_get(done, "val") != NULL)) TRY(validate(loop));
     if (evaluates && trainer->hellaswag && !ranks_most(json_object_get(done, "hellaswag") != NULL)) {
+        json_t *record;
+        pace_begin(&loop->pace, PACE_HELLASWAG, trainer->step, 0);
         TRY(hellaswag_score(trainer->hellaswag, &record));
         TRY(publish_evaluation(trainer, record));
     }
@@ -158,7 +213,7 @@ static Status pause_for_other_work(Loop *loop) {
     Trainer *trainer = loop->trainer;
     /* Weights that have just given a NaN must not push a good checkpoint out, so their save waits for a good step. */
     loop->save_owed |= is_due(trainer->settings, trainer->settings->checkpoint_every, trainer->step);
-    if (trainer->step == loop->last || (loop->save_owed && !trainer->not_finite_in_a_row)) TRY(save(loop));
+    if (trainer->step == loop->last || (loop->save_owed && !trainer->health.not_finite_in_a_row)) TRY(save(loop));
     TRY(look_at_model(loop, NULL));
     if (loop->saved == trainer->step && trainer->step != loop->last) TRY(redraw_in_background(loop));
     return OK;
@@ -183,29 +238,39 @@ static Status run_steps(Loop *loop) {
     return loop->saved == trainer->step ? OK : save(loop);
 }
 
+/* Saves the last whole step. A signal is then no failure, and any other cause is still the one to tell. */
+static Status save_what_was_done(Loop *loop) {
+    AUTO_FREE char *cause = memory_format("%s", status_message());
+    if (loop->trainer->step < loop->queued) TRY(finish_step(loop));
+    if (loop->saved != loop->trainer->step && save(loop) != OK) return fail_within("%s; and", cause);
+    return stop_was_obeyed() ? OK : fail("%s", cause);
+}
+
 Status trainer_run(Trainer *trainer) {
     const Settings *settings = trainer->settings;
-    Loop loop = {trainer, trainer->step, trainer->step,
-                 .last = settings->stop_after ? smaller(settings->stop_after, settings->steps) : settings->steps};
+    Loop loop = {.trainer = trainer,
+                 .queued = trainer->step,
+                 .saved = trainer->step,
+                 .last = settings->stop_after ? smaller(settings->stop_after, settings->steps) : settings->steps,
+                 .pace = {.journal = trainer->journal, .steps = settings->steps}};
     stop_defer_signals();
     if (ranks_is_first()) TRY(journal_open(trainer->journal, trainer->folder->path.text, trainer->step));
     narrate_start(trainer);
+    Device *device = trainer->model.device;
+    device->watch = pace_watch;
+    device->watch_context = &loop.pace;
     Status status = run_steps(&loop);
+    device->watch = NULL;
+    if (status != OK && loop.was_cut_short) status = save_what_was_done(&loop);
     /* A save under way is finished whatever has failed. Its own failure is the one to tell. */
     if (saver_wait(&trainer->saver) != OK) status = FAILED;
     task_finish(&loop.drawing);
     if (status == OK && trainer->step) draw_report(&loop);
     report_close(&loop.report);
-    if (status != OK) {
-        journal_note_failure(trainer->journal);
-        return status;
-    }
-    Path run = pinned_name(trainer->folder);
-    if (trainer->step == settings->steps)
-        journal_say(trainer->journal, "finished in %s; the model is in %s",
-                    text_duration(clock_seconds() - trainer->started_at).text, path_join(run.text, "latest").text);
+    if (status == OK && trainer->step == settings->steps) status = health_check_end(&trainer->health, loop.val_loss);
+    if (status == OK)
+        narrate_end(trainer, loop.val_loss, loop.val_tokens);
     else
-        journal_say(trainer->journal, "stopped after step %d; to go on: ingot train --resume %s", (int)trainer->step,
-                    run.text);
-    return OK;
+        journal_note_failure(trainer->journal);
+    return status;
 }

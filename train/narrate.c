@@ -1,21 +1,24 @@
 #include "train/narrate.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/text.h"
 
 static void narrate_data(const Trainer *trainer) {
     const Settings *settings = trainer->settings;
-    int64_t epoch_tokens = loader_epoch_rows(trainer->loader) * settings->seq;
+    const RunData *data = &trainer->data;
+    int64_t epoch_tokens = loader_epoch_rows(data->loader) * settings->seq;
     journal_say(trainer->journal, "data       %s: %s tokens (%s fill no row), %s tokenizer; %.2f passes in all",
-                dataset_name(trainer->data), text_count(dataset_tokens(trainer->data)).text,
-                text_count(loader_dropped_tokens(trainer->loader)).text, tokenizer_name(trainer->tokenizer),
+                dataset_name(data->train), text_count(dataset_tokens(data->train)).text,
+                text_count(loader_dropped_tokens(data->loader)).text, tokenizer_name(trainer->tokenizer),
                 (double)settings->steps * (double)settings->tokens_per_step / (double)epoch_tokens);
-    if (trainer->val_data)
-        journal_say(trainer->journal, "held out   %s: %s tokens", dataset_name(trainer->val_data),
-                    text_count(dataset_tokens(trainer->val_data)).text);
+    if (data->val)
+        journal_say(trainer->journal, "held out   %s: %s tokens", dataset_name(data->val),
+                    text_count(dataset_tokens(data->val)).text);
     else
         journal_say(trainer->journal, "held out   nothing; --val gives validation data");
+    EACH (remark, data->selection.remarks) journal_say(trainer->journal, "left out   %s", *remark);
 }
 
 void narrate_start(const Trainer *trainer) {
@@ -29,8 +32,8 @@ void narrate_start(const Trainer *trainer) {
     narrate_data(trainer);
     journal_say(journal, "steps      %s of %s tokens, as %s x (%d, %d); %s, peak rate %g",
                 text_count(settings->steps).text, text_count(settings->tokens_per_step).text,
-                text_count(settings->tokens_per_step / trainer->plan.tokens.rows).text, settings->batch, settings->seq,
-                settings->optimizer == OPTIMIZER_MUON ? "Muon" : "AdamW", settings->lr);
+                text_count(settings->tokens_per_step / trainer->plan.tokens.rows).text, trainer->plan.request.rows,
+                settings->seq, settings->optimizer == OPTIMIZER_MUON ? "Muon" : "AdamW", settings->lr);
     journal_say(journal, ranks()->count > 1 ? "device     %s, %s, on each of %d ranks" : "device     %s, %s",
                 model->device->name, PRECISION_NAMES[model->precision], ranks()->count);
     journal_say(journal, "memory     %s of %s available%s", text_bytes(model_bytes(model)).text,
@@ -83,7 +86,7 @@ void narrate_samples(const Trainer *trainer, const Padding *padding, double wall
     const Sample *samples = sampler_samples(trainer->sampler);
     if (padding->sampler == SAMPLER_PADDED)
         journal_say(trainer->journal, "\nsamples at step %d, padded to (%d, %d) for the forward that trains",
-                    (int)trainer->step, settings->batch, settings->seq);
+                    (int)trainer->step, trainer->plan.request.rows, settings->seq);
     else
         journal_say(trainer->journal, "\nsamples at step %d, from the %s sampler", (int)trainer->step,
                     SAMPLER_NAMES[padding->sampler]);
@@ -95,4 +98,21 @@ void narrate_samples(const Trainer *trainer, const Padding *padding, double wall
                     text_count((int64_t)((double)settings->tokens_per_step / usual_step_seconds)).text,
                     padding->seconds / usual_step_seconds);
     journal_say(trainer->journal, "%s", "");
+}
+
+void narrate_end(const Trainer *trainer, double val_loss, int64_t val_tokens) {
+    Journal *journal = trainer->journal;
+    const Health *health = &trainer->health;
+    Path run = pinned_name(trainer->folder);
+    if (val_tokens && val_tokens == health->first_val_tokens)
+        journal_say(journal, "the validation loss went from %.4f to %.4f%s", health->first_val_loss, val_loss,
+                    val_loss > health->first_val_loss ? ", so the model is worse: try fewer --steps or a lower --lr"
+                                                      : "");
+    if (trainer->step == trainer->settings->steps)
+        journal_say(journal, "finished in %s; the model is in %s",
+                    text_duration(clock_seconds() - trainer->started_at).text, path_join(run.text, "latest").text);
+    else if (trainer->step)
+        journal_say(journal, "stopped after step %d; to go on: ingot train --resume %s", (int)trainer->step, run.text);
+    else
+        journal_say(journal, "stopped in step 1, so there is nothing to save; the same command starts the run again");
 }

@@ -11,3 +11,5 @@ typedef struct {
 void narrate_start(const Trainer *trainer);
 void narrate_step(const Trainer *trainer, const StepReport *report);
 void narrate_samples(const Trainer *trainer, const Padding *padding, double wall_share, double usual_step_seconds);
+/* `val_tokens` is 0 unless the last step was validated. */
+void narrate_end(const Trainer *trainer, double val_loss, int64_t val_tokens);

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "train/chart.h"
+#include "train/png.h"
 #include "train/records.h"
 
 enum { LOSS, THROUGHPUT, HELLASWAG, OVERHEAD, ROUND_TIME, WALL_SHARE, PANEL_COUNT };
@@ -116,7 +117,9 @@ Status report_refresh(Report **report, const char *run) {
         memcpy((*report)->panels, empty_panels, sizeof empty_panels);
     }
     TRY(read_metrics(*report, path_join(run, METRICS_FILE).text));
-    return draw_report(*report, path_join(run, REPORT_FILE).text);
+    Path picture = path_join(run, REPORT_FILE);
+    if (path_entry_kind(picture.text) && !png_is_ours(picture.text)) TRY(path_set_aside(picture.text));
+    return draw_report(*report, picture.text);
 }
 
 Status report_write(const char *run) {

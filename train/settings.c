@@ -24,11 +24,46 @@ Config settings_config(const Settings *settings, int vocab) {
 
 static int within(int value, int least, int most) { return (int)smaller(larger(value, least), most); }
 
+/* The fine-tuning defaults come from the runs in docs/fine-tuning.md. */
+#define FINE_TUNING_RATE 1e-4 /* at GPT-2's width */
+enum { FEWEST_FINE_TUNING_ROWS = 8, SHORTEST_FINE_TUNING_ROW = 64, FEWEST_STEPS_AN_EPOCH = 100 };
+enum { FINE_TUNING_EPOCHS = 2, MOST_TOKENS_REPEATED = 10000000 };
+enum { FEWEST_DEFAULT_STEPS = 100, MOST_STEPS = 1000000000 };
+
+void settings_shape_fine_tuning(Settings *settings, const Config *config, int64_t tokens) {
+    if (!settings->seq) {
+        settings->seq = (int)smaller(config->context, DEFAULT_SEQ);
+        while (settings->seq > SHORTEST_FINE_TUNING_ROW && settings->seq % 2 == 0 &&
+               tokens / settings->seq < FEWEST_FINE_TUNING_ROWS)
+            settings->seq /= 2;
+    }
+    if (settings->batch || settings->tokens_per_step) return;
+    int64_t row_on_each_rank = (int64_t)settings->seq * ranks()->count, rows = DEFAULT_BATCH;
+    while (rows > 1 && tokens / (rows * row_on_each_rank) < FEWEST_STEPS_AN_EPOCH) rows /= 2;
+    settings->tokens_per_step = rows * row_on_each_rank;
+}
+
+void settings_choose_steps(Settings *settings, int64_t epoch_rows) {
+    if (settings->steps) return;
+    int64_t tokens = epoch_rows * settings->seq,
+            steps = larger(tokens / settings->tokens_per_step, FEWEST_DEFAULT_STEPS);
+    if (settings->init)
+        steps = divide_up(larger(tokens, smaller(FINE_TUNING_EPOCHS * tokens, MOST_TOKENS_REPEATED)),
+                          settings->tokens_per_step);
+    settings->steps = (int)smaller(steps, MOST_STEPS);
+}
+
+static double default_rate(const Settings *settings, const Config *config) {
+    if (!settings->init && settings->recipe == RECIPE_CLASSIC) return 6e-4;
+    double at_width_768 = settings->init ? FINE_TUNING_RATE : 3e-3;
+    return at_width_768 * 768 / (double)larger(config->width, 96);
+}
+
 static void follow_recipe(Settings *settings, const Config *config) {
     bool fast = settings->recipe == RECIPE_FAST;
     if (settings->optimizer == UNSET) settings->optimizer = fast ? OPTIMIZER_MUON : OPTIMIZER_ADAMW;
     if (settings->schedule == UNSET) settings->schedule = fast ? SCHEDULE_WSD : SCHEDULE_COSINE;
-    if (settings->lr < 0) settings->lr = fast ? 3e-3 * 768 / (double)larger(config->width, 96) : 6e-4;
+    if (settings->lr < 0) settings->lr = default_rate(settings, config);
     if (settings->embedding_lr < 0) settings->embedding_lr = settings->lr;
     if (settings->min_lr < 0) settings->min_lr = fast ? 0 : settings->lr / 10;
     if (settings->warmup == UNSET) settings->warmup = fast ? 0 : within(settings->steps / 10, 0, 700);

@@ -4,6 +4,7 @@
 #include "sample/settings.h"
 
 enum { UNSET = -1, DEFAULT_BATCH = 64, DEFAULT_SEQ = 1024 };
+enum { MOST_VAL_TOKENS = 10 << 20 }; /* that are held out or validated on, unless an option says otherwise */
 
 typedef enum { PRESET_GPT2, PRESET_MEDIUM, PRESET_LARGE, PRESET_XL, PRESET_TINY } Preset;
 typedef enum { SCHEDULE_COSINE, SCHEDULE_WSD, SCHEDULE_CONSTANT } Schedule;
@@ -16,9 +17,10 @@ typedef struct {
 
     char **data, **val; /* growable arrays */
     char *field, *hellaswag;
-    bool no_shuffle;
+    bool field_is_given, no_shuffle;
+    double val_fraction; /* or UNSET */
 
-    int batch, seq;
+    int batch /* stays 0 unless it is given */, seq;
     int64_t tokens_per_step;
 
     int steps, warmup /* or UNSET */;
@@ -28,7 +30,7 @@ typedef struct {
     int64_t seed;
 
     int val_every, sample_every, checkpoint_every; /* or UNSET; 0 is never */
-    int64_t val_tokens;
+    int64_t val_tokens;                            /* stays 0 unless it is given */
     int log_every, keep, stop_after, rank_timeout;
 
     SampleSettings sampling;
@@ -37,6 +39,11 @@ typedef struct {
 
 /* The sizes that --model, --layers, --heads, --width and --seq give a new model. */
 Config settings_config(const Settings *settings, int vocab);
+
+/* For a new run from --init on so many tokens: fills in a row length and a step size that suit them. */
+void settings_shape_fine_tuning(Settings *settings, const Config *config, int64_t tokens);
+/* Fills in the number of steps, for data of so many rows. */
+void settings_choose_steps(Settings *settings, int64_t epoch_rows);
 
 /* Fills in the optimizer's settings from the recipe, and the intervals from the number of steps. */
 Status settings_complete(Settings *settings, const Config *config);

@@ -4,19 +4,13 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "train/trainer.h"
-
-static json_t *describe_data(const Trainer *trainer) {
-    return json_pack("{sI so}", "tokens", (json_int_t)dataset_tokens(trainer->data), "fingerprint",
-                     json_sprintf("%016" PRIx64, dataset_fingerprint(trainer->data)));
-}
 
 /* All that rounding depends on, besides the machine. */
 static json_t *describe_arithmetic(const Trainer *trainer) {
     const Model *model = &trainer->model;
     return json_sprintf("%d x %s in %s at batch %d", ranks()->count, model->device->kind == DEVICE_CPU ? "CPU" : "GPU",
-                        PRECISION_NAMES[model->precision], trainer->settings->batch);
+                        PRECISION_NAMES[model->precision], trainer->plan.request.rows);
 }
 
 /* Each fp8 scale as [inverse, remembered]. The rest of its record is empty between steps. */
@@ -58,29 +52,15 @@ Status trainer_save(Trainer *trainer) {
     UpdateState update;
     TRY(model_export(model, SPACE_UPDATE, &update));
     json_auto_t *state =
-        json_pack("{sO so si si sf so si sf sf}", "settings", trainer->saved_settings, "data", describe_data(trainer),
-                  "updates", update.updates, "skipped_in_a_row", trainer->not_finite_in_a_row, "recent_grad_norm",
+        json_pack("{ss sO so si sI si sf so si sf sf}", "run_id", trainer->run_id, "settings", trainer->saved_settings,
+                  "data", run_data_describe(&trainer->data), "batch", trainer->plan.request.rows, "spread_val_tokens",
+                  (json_int_t)trainer->spread_val_tokens, "updates", update.updates, "recent_grad_norm",
                   update.recent_norm, "arithmetic", describe_arithmetic(trainer), "pieces", model->device->pieces,
                   "seconds", clock_seconds() - trainer->started_at, "sampling_seconds", trainer->sampling_seconds);
-    json_object_set_new(state, "run_id", json_string(trainer->run_id));
+    health_save(&trainer->health, state);
     TRY(save_scales(trainer, state));
-    /* A run may have to stop on weights that have just given a NaN. Those push no other checkpoint out. */
-    return saver_save(&trainer->saver, trainer->step, state,
-                      trainer->not_finite_in_a_row ? 0 : trainer->settings->keep);
-}
-
-int64_t trainer_saved_tokens(const Checkpoint *checkpoint) {
-    return json_integer_value(json_object_get(json_object_get(checkpoint->trainer, "data"), "tokens"));
-}
-
-Status trainer_check_data(const Trainer *trainer, const Checkpoint *checkpoint) {
-    json_auto_t *now = describe_data(trainer);
-    const json_t *saved = json_object_get(checkpoint->trainer, "data");
-    if (json_equal(json_object_get(now, "fingerprint"), json_object_get(saved, "fingerprint"))) return OK;
-    return fail("the training data has changed: --data %s does not hold the tokens that the run started with (%s then, "
-                "%s now). Put them back, or start a new run from these weights with --init",
-                dataset_name(trainer->data), text_count(trainer_saved_tokens(checkpoint)).text,
-                text_count(dataset_tokens(trainer->data)).text);
+    int keep = health_is_doubtful(&trainer->health) ? 0 : trainer->settings->keep;
+    return saver_save(&trainer->saver, trainer->step, state, keep);
 }
 
 typedef struct {
@@ -100,11 +80,15 @@ Status trainer_restore(Trainer *trainer, const Checkpoint *checkpoint) {
     double seconds, recent_norm = 0;
     int pieces;
     json_error_t error;
-    if (json_unpack_ex(checkpoint->trainer, &error, 0, "{ss si si s?F ss si sF sF}", "run_id", &run_id, "updates",
-                       &update.updates, "skipped_in_a_row", &trainer->not_finite_in_a_row, "recent_grad_norm",
+    json_int_t spread_val_tokens = trainer->spread_val_tokens;
+    if (json_unpack_ex(checkpoint->trainer, &error, 0, "{ss s?I si s?F ss si sF sF}", "run_id", &run_id,
+                       "spread_val_tokens", &spread_val_tokens, "updates", &update.updates, "recent_grad_norm",
                        &recent_norm, "arithmetic", &arithmetic, "pieces", &pieces, "seconds", &seconds,
                        "sampling_seconds", &trainer->sampling_seconds))
         return fail("%s/trainer.json: %s", checkpoint->folder.text, error.text);
+    if (health_restore(&trainer->health, checkpoint->trainer) != OK)
+        return fail_within("%s/trainer.json", checkpoint->folder.text);
+    trainer->spread_val_tokens = spread_val_tokens;
     snprintf(trainer->run_id, sizeof trainer->run_id, "%s", run_id);
     update.recent_norm = (float)recent_norm;
     trainer->step = checkpoint->step;

@@ -13,14 +13,18 @@
 
 static sigset_t watched;
 static atomic_int noted;
+static _Atomic double noted_at;
 static int agreed;
+static bool obeyed;
 static atomic_bool deferring;
 
 /* Launchers and `timeout` may deliver one Ctrl-C twice, so only a later one is a person insisting. */
 static void *wait_for_signals(void *unused) {
-    double noted_at = 0;
     for (int number; !sigwait(&watched, &number);) {
-        if (!noted) noted_at = clock_seconds(), noted = number;
+        if (!noted) {
+            noted_at = clock_seconds();
+            noted = number;
+        }
         if (!deferring || (number == SIGINT && clock_seconds() - noted_at > 1)) _exit(128 + number);
     }
     return unused;
@@ -49,3 +53,14 @@ void stop_agree(void) { agreed = (int)ranks_most(noted); }
 int stop_signal(void) { return ranks()->count > 1 ? agreed : noted; }
 
 Status stop_check(void) { return stop_signal() ? fail("stopped by a signal") : OK; }
+
+/* A step that ends within the grace is kept. A longer one is given up, and made again by the resume. */
+Status stop_check_overdue(void) {
+    const double grace = 0.5; /* seconds */
+    if (!ranks_most(noted && clock_seconds() - noted_at > grace)) return OK;
+    stop_agree();
+    obeyed = true;
+    return stop_check();
+}
+
+bool stop_was_obeyed(void) { return obeyed; }

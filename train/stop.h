@@ -1,5 +1,7 @@
-/* Signals that ask a run to finish its step, save and exit. */
+/* Signals that ask a run to save its last whole step and exit. */
 #pragma once
+#include <stdbool.h>
+
 #include "base/status.h"
 
 /* Takes over SIGINT, SIGTERM and SIGHUP, and makes a closed pipe a failed write. Call it before any thread starts. */
@@ -13,3 +15,7 @@ void stop_agree(void);
 int stop_signal(void);
 /* Fails once a signal has been noted, which cuts an evaluation short. */
 Status stop_check(void);
+/* Fails once a signal has waited half a second, which cuts a step short. Every rank calls it together. */
+Status stop_check_overdue(void);
+/* Whether that has happened, and so is the cause of a step's failure. */
+bool stop_was_obeyed(void);

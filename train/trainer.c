@@ -5,7 +5,7 @@
 #include "train/fit.h"
 #include "train/pretrained.h"
 
-enum { FEWEST_DEFAULT_STEPS = 100, DEFAULT_VAL_BATCHES = 20 };
+enum { DEFAULT_VAL_BATCHES = 20 };
 
 static Status check_size(const char *option, int given, int actual) {
     if (!given || given == actual) return OK;
@@ -24,30 +24,26 @@ static Status choose_config(Settings *settings, const Source *source, int vocab,
     TRY(check_size("width", whole ? asked.width : settings->width, config->width));
     settings->layers = config->layers, settings->heads = config->heads, settings->width = config->width;
     if (!source) settings->seq = config->context;
-    return choose_seq(settings, config);
+    return settings->seq ? choose_seq(settings, config) : OK;
 }
 
-static Status open_data(Trainer *trainer, const Checkpoint *checkpoint, int vocab) {
+/* Fine-tuning takes its shape from the size of the data. Any other run's is checked before the data is read. */
+static Status open_data(Trainer *trainer, const Checkpoint *checkpoint, const Config *config) {
     Settings *settings = trainer->settings;
-    TRY(dataset_open(settings->data, SPLIT_TRAIN, settings->field, trainer->tokenizer, vocab, &trainer->data));
-    /* What a run held out stays out, even if a resume brings other validation data. */
-    if (!settings->val || (checkpoint->step && trainer_saved_tokens(checkpoint) < dataset_tokens(trainer->data)))
-        TRY(dataset_split_validation(trainer->data, settings->seq, &trainer->val_data));
-    if (settings->val) {
-        dataset_close(&trainer->val_data);
-        TRY(dataset_open(settings->val, SPLIT_VAL, settings->field, trainer->tokenizer, vocab, &trainer->val_data));
+    RunData *data = &trainer->data;
+    bool starts_fine_tuning = settings->init && !checkpoint->step;
+    if (!starts_fine_tuning) TRY(fit_tokens_per_step(settings));
+    TRY(run_data_open(data, settings, trainer->tokenizer, config->vocab, json_object_get(checkpoint->trainer, "data")));
+    if (starts_fine_tuning) {
+        settings_shape_fine_tuning(settings, config, dataset_tokens(data->train));
+        TRY(fit_tokens_per_step(settings));
     }
-
-    TRY(loader_open(trainer->data, settings->seq, settings->no_shuffle ? ROWS_IN_ORDER : ROWS_SHUFFLED, settings->seed,
-                    &trainer->loader));
-    if (trainer->val_data) TRY(loader_open(trainer->val_data, settings->seq, ROWS_WITH_TAILS, 0, &trainer->val_loader));
-
-    int64_t epoch_steps = loader_epoch_rows(trainer->loader) * settings->seq / settings->tokens_per_step;
-    if (!settings->steps) settings->steps = (int)smaller(larger(epoch_steps, FEWEST_DEFAULT_STEPS), 1000000000);
+    TRY(run_data_cut_rows(data, settings));
+    settings_choose_steps(settings, loader_epoch_rows(data->loader));
     return OK;
 }
 
-static Status compile(Trainer *trainer) {
+static Status compile(Trainer *trainer, const Checkpoint *checkpoint) {
     Settings *settings = trainer->settings;
     Model *model = &trainer->model;
     if (settings->sample_every && (settings->seq > 1 || settings->sampling.prompts)) {
@@ -55,11 +51,12 @@ static Status compile(Trainer *trainer) {
         trainer->sampler = sampler_open(model, &settings->sampling, trainer->prompts.tokens,
                                         tokenizer_end_of_text(trainer->tokenizer), settings->seq);
     }
-    if (settings->hellaswag)
+    if (settings->hellaswag && (settings->val_every || !checkpoint->step))
         TRY(hellaswag_load(settings->hellaswag, trainer->tokenizer, model, settings->seq, &trainer->hellaswag));
-    TRY(fit_and_bind(model, settings, trainer->sampler, trainer->hellaswag, &trainer->plan));
+    int earlier_batch = (int)json_integer_value(json_object_get(checkpoint->trainer, "batch"));
+    TRY(fit_and_bind(model, settings, earlier_batch, trainer->sampler, trainer->hellaswag, &trainer->plan));
     trainer->batch = batch_open(trainer->plan.tokens.rows);
-    if (!settings->val_tokens) settings->val_tokens = DEFAULT_VAL_BATCHES * trainer->plan.tokens.rows;
+    trainer->spread_val_tokens = DEFAULT_VAL_BATCHES * trainer->plan.tokens.rows;
     return OK;
 }
 
@@ -74,16 +71,15 @@ Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint) {
         TRY(source_open(settings->init, &source));
     TRY(choose_tokenizer(settings, source, &trainer->tokenizer));
     TRY(choose_config(settings, source, tokenizer_size(trainer->tokenizer), &config));
-    TRY(fit_tokens_per_step(settings));
     TRY(model_open(&trainer->model, &config, &settings->machine));
-    TRY(open_data(trainer, checkpoint, config.vocab));
-    if (checkpoint->step) TRY(trainer_check_data(trainer, checkpoint));
-    int64_t identity = (int64_t)((dataset_fingerprint(trainer->data) + checkpoint->step) >> 1);
+    TRY(open_data(trainer, checkpoint, &config));
+    int64_t identity = (int64_t)((dataset_fingerprint(trainer->data.train) + checkpoint->step) >> 1);
     if (ranks_least(identity) != ranks_most(identity))
         return fail("the ranks see different data or checkpoints; they need one shared file system");
     TRY(settings_complete(settings, &config));
     if (settings->hellaswag && !settings->val_every) notice("with --val-every 0, --hellaswag is never scored");
-    TRY(compile(trainer));
+    TRY(compile(trainer, checkpoint));
+    trainer->health.vocab = config.vocab;
     trainer->saver =
         (Saver){trainer->folder->path.text, trainer->journal, &trainer->model, .tokenizer = trainer->tokenizer};
     TRY(saver_open(&trainer->saver));
@@ -99,10 +95,7 @@ void trainer_close(Trainer *trainer) {
     prompts_close(&trainer->prompts);
     model_close_plan(&trainer->model, &trainer->plan);
     model_close(&trainer->model);
-    loader_close(&trainer->val_loader);
-    loader_close(&trainer->loader);
-    dataset_close(&trainer->val_data);
-    dataset_close(&trainer->data);
+    run_data_close(&trainer->data);
     tokenizer_close(&trainer->tokenizer);
     json_decref(trainer->saved_settings);
 }

@@ -3,8 +3,10 @@
 #include "checkpoints/run.h"
 #include "sample/prompts.h"
 #include "train/evaluate.h"
+#include "train/health.h"
 #include "train/hellaswag.h"
 #include "train/journal.h"
+#include "train/run_data.h"
 #include "train/saver.h"
 #include "train/settings.h"
 
@@ -15,8 +17,8 @@ typedef struct {
     Journal *journal;
 
     Tokenizer *tokenizer;
-    Dataset *data, *val_data;
-    Loader *loader, *val_loader; /* the second may be NULL */
+    RunData data;
+    int64_t spread_val_tokens; /* that a validation takes without --val-tokens, unless it is the last */
     Prompts prompts;
     Sampler *sampler;     /* may be NULL */
     Hellaswag *hellaswag; /* may be NULL */
@@ -27,7 +29,7 @@ typedef struct {
 
     char run_id[17]; /* tells this run's checkpoints from any that are put beside them */
     int64_t step;    /* the last one finished */
-    int not_finite_in_a_row;
+    Health health;
     double started_at, sampling_seconds; /* both count earlier parts of the run too */
 } Trainer;
 
@@ -43,9 +45,5 @@ Status trainer_run(Trainer *trainer);
 Status trainer_name_run(Trainer *trainer);
 /* Starts a save through the saver. */
 Status trainer_save(Trainer *trainer);
-/* How many tokens the checkpoint's run trains on; 0 where there is no checkpoint. */
-int64_t trainer_saved_tokens(const Checkpoint *checkpoint);
-/* Refuses data other than the checkpoint's. */
-Status trainer_check_data(const Trainer *trainer, const Checkpoint *checkpoint);
 /* All but the weights. */
 Status trainer_restore(Trainer *trainer, const Checkpoint *checkpoint);

@@ -116,6 +116,7 @@ static Status launch(Device *device, void *executable) {
             return fail_errno("cannot start a thread");
         if (op->kind == OP_AWAIT && fetcher) pthread_join(fetcher, NULL);
         if (KERNELS[op->kind].run) KERNELS[op->kind].run(op, device->pieces);
+        if (device->watch && op->stage != STAGE_UPDATE) TRY(device->watch(device->watch_context, op));
     }
     return library_failure ? fail("oneDNN failed in a product: %s", dnnl_status2str(library_failure)) : OK;
 }

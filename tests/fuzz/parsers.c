@@ -65,7 +65,7 @@ static void read_hellaswag(const char *path) {
 
 static void read_documents(const char *path) {
     AUTO(dataset_close) Dataset *dataset = NULL;
-    dataset_open(ARGUMENTS(path), SPLIT_TRAIN, "text", bytes_tokenizer, VOCAB, &dataset);
+    data_open(ARGUMENTS(path), bytes_tokenizer, VOCAB, &dataset);
 }
 
 typedef struct {

@@ -1,0 +1,106 @@
+#include "data/identity.h"
+
+#include <xxhash.h>
+
+#include "base/files.h"
+#include "base/memory.h"
+
+enum { DIGESTED_BYTES = 64 << 10, FEWEST_TELLING_BYTES = 256 };
+
+static const char *real_name(const char *path) { return strcmp(path, "-") != 0 ? path : "/dev/stdin"; }
+
+/* Negative unless it is a regular file. Opening a named pipe to find out would cost its writer the reader. */
+static int64_t size_of(const char *path) {
+    struct stat about;
+    return stat(real_name(path), &about) || !S_ISREG(about.st_mode) ? -1 : about.st_size;
+}
+
+static bool map_regular(const char *path, Mapping *file) {
+    return size_of(path) > 0 && file_map(real_name(path), file) == OK;
+}
+
+FileDigest file_digest(const char *path) {
+    AUTO(file_unmap) Mapping file = {0};
+    if (!map_regular(path, &file)) return (FileDigest){.size = size_of(path)};
+    size_t part = smaller((int64_t)file.size, DIGESTED_BYTES);
+    uint64_t hash = XXH3_64bits_withSeed(file.bytes + file.size - part, part, XXH3_64bits(file.bytes, part));
+    return (FileDigest){.size = (int64_t)file.size, .hash = hash};
+}
+
+/* Reads the file only if one of the digests has its size. */
+bool file_is_among(const char *path, const FileDigest *digests) {
+    FileDigest own = {.size = digests ? size_of(path) : -1};
+    bool is_hashed = false;
+    EACH (digest, digests) {
+        if (own.size < 0 || digest->size != own.size) continue;
+        if (!is_hashed) own = file_digest(path);
+        is_hashed = true;
+        if (digest->hash == own.hash) return true;
+    }
+    return false;
+}
+
+bool file_contains(const char *path, const char *part) {
+    AUTO(file_unmap) Mapping whole = {0}, wanted = {0};
+    if (size_of(path) <= size_of(part) || size_of(part) < FEWEST_TELLING_BYTES) return false;
+    return map_regular(path, &whole) && map_regular(part, &wanted) &&
+           memmem(whole.bytes, whole.size, wanted.bytes, smaller((int64_t)wanted.size, DIGESTED_BYTES));
+}
+
+typedef struct {
+    uint64_t device, number;
+} Inode;
+
+struct FileSetInode {
+    Inode key;
+};
+
+/* The set's files of one size. They are digested only once another file of that size is looked for. */
+struct FileSetSize {
+    int64_t key;
+    const char **waiting; /* growable arrays */
+    FileDigest *digests;
+};
+
+void file_set_close(FileSet *set) {
+    for (int64_t i = 0; i < hmlen(set->sizes); i++) {
+        arrfree(set->sizes[i].waiting);
+        arrfree(set->sizes[i].digests);
+    }
+    hmfree(set->sizes);
+    hmfree(set->inodes);
+}
+
+static bool find_inode(const char *path, Inode *inode) {
+    struct stat about;
+    if (stat(real_name(path), &about)) return false;
+    *inode = (Inode){about.st_dev, about.st_ino};
+    return true;
+}
+
+bool file_set_has(FileSet *set, const char *path) {
+    Inode inode;
+    return hmlen(set->inodes) && find_inode(path, &inode) && hmgeti(set->inodes, inode) >= 0;
+}
+
+bool file_set_add(FileSet *set, const char *path) {
+    Inode inode;
+    if (!find_inode(path, &inode)) return true;
+    if (hmgeti(set->inodes, inode) >= 0) return false;
+    hmputs(set->inodes, (struct FileSetInode){inode});
+    int64_t size = size_of(path);
+    if (hmgeti(set->sizes, size) < 0) hmputs(set->sizes, (struct FileSetSize){.key = size});
+    struct FileSetSize *alike = hmgetp(set->sizes, size);
+    arrput(alike->waiting, path);
+    return true;
+}
+
+bool file_set_has_copy(FileSet *set, const char *path) {
+    if (!hmlen(set->inodes)) return false;
+    if (file_set_has(set, path)) return true;
+    int64_t size = size_of(path);
+    struct FileSetSize *alike = hmgetp_null(set->sizes, size);
+    if (!alike) return false;
+    while (arrlen(alike->waiting)) arrput(alike->digests, file_digest(arrpop(alike->waiting)));
+    return file_is_among(path, alike->digests);
+}

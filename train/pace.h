@@ -1,0 +1,23 @@
+/* Says how far a long piece of work has come and how long it will take, and lets a signal cut it short. */
+#pragma once
+#include "model/plan.h"
+#include "train/journal.h"
+
+typedef enum { PACE_STEP, PACE_VALIDATION, PACE_HELLASWAG, PACE_SAMPLES, PACE_KINDS } PaceKind;
+
+/* Starts zeroed, with the first two set. */
+typedef struct {
+    Journal *journal;
+    int steps; /* of the whole run */
+
+    PaceKind kind;
+    int64_t step;
+    double flops, flops_done;
+    double started_at, speaks_at;
+    bool has_begun[PACE_KINDS];
+} Pace;
+
+/* Work of so many floating-point operations begins. With 0 for unknown, nothing is said of it. */
+void pace_begin(Pace *pace, PaceKind kind, int64_t step, double flops);
+/* A Device's watch, whose context is a Pace. It fails once a signal has waited long enough. */
+Status pace_watch(void *pace, const Op *finished);

@@ -1,0 +1,26 @@
+/* What a run trains on and validates on. A new run decides that, and a resumed one follows its checkpoint.
+ *
+ *     run_data_open, then run_data_cut_rows once the shape is settled */
+#pragma once
+#include "data/loader.h"
+#include "data/selection.h"
+#include "train/settings.h"
+
+typedef struct {
+    const json_t *saved; /* the `data` of the checkpoint being resumed, until the rows are cut; else NULL */
+    DataRules rules;
+    double val_fraction; /* of the text, if any is held out */
+    Selection selection;
+    Dataset *train, *val; /* `val` and its loader may be NULL */
+    Loader *loader, *val_loader;
+} RunData;
+
+/* Selects the files and tokenizes them. `data` starts zeroed, and needs closing whatever the result. */
+Status run_data_open(RunData *data, const Settings *settings, const Tokenizer *tokenizer, int vocab,
+                     const json_t *saved);
+/* Holds text out where there is no validation data, and opens the loaders. Refuses data other than the checkpoint's. */
+Status run_data_cut_rows(RunData *data, const Settings *settings);
+void run_data_close(RunData *data);
+
+/* What a checkpoint keeps, to be given back as `saved`. */
+json_t *run_data_describe(const RunData *data);
