@@ -52,6 +52,26 @@ static void a_rank_killed_in_validation_ends_the_job(void **state) {
     assert_int_equal(json_array_size(runs_records("run", "val")), 0);
 }
 
+/* A step of this never ends, and only rank 1 hears the signal. */
+static void a_signal_to_one_rank_makes_all_give_up_a_long_step(void **state) {
+    (void)state;
+    require_mpi();
+    assert_shell(143, START_WITH_RANK_1_GIVEN("") QUIET
+                 "--tokens-per-step 999999872 & " UNTIL("grep -qs ^run run/train.log") "kill $(cat pid1); wait $!");
+    assert_shell(0, "grep 'nothing to save' run/train.log");
+}
+
+static void a_batch_that_was_never_given_gives_way_to_more_ranks(void **state) {
+    (void)state;
+    require_mpi();
+    const char *line = "ingot train --data text.txt " SMALL QUIET "--steps 4";
+    assert_shell(0, "%s --out straight && %s --out run --stop-after 2", line, line);
+    assert_shell(0, RANKS(2) RESUME "run");
+    assert_contains(shell_output(), "as 2 x (32, 16)");
+    assert_near(runs_number(runs_records("run", "train"), 3, "loss"),
+                runs_number(runs_records("straight", "train"), 3, "loss"), 1e-5);
+}
+
 /* At a rate of 0 a row is known by its loss, so a step's loss tells which four rows the ranks took. */
 static void four_ranks_share_out_the_rows_of_unequal_shards(void **state) {
     (void)state;
@@ -75,6 +95,8 @@ int main(void) {
         runs_test(a_rank_killed_in_set_up_ends_the_job),
         runs_test(a_rank_killed_in_a_step_ends_the_job),
         runs_test(a_rank_killed_in_validation_ends_the_job),
+        runs_test(a_signal_to_one_rank_makes_all_give_up_a_long_step),
+        runs_test(a_batch_that_was_never_given_gives_way_to_more_ranks),
         runs_test(four_ranks_share_out_the_rows_of_unequal_shards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -108,9 +108,11 @@ void narrate_end(const Trainer *trainer, double val_loss, int64_t val_tokens) {
         journal_say(journal, "the validation loss went from %.4f to %.4f%s", health->first_val_loss, val_loss,
                     val_loss > health->first_val_loss ? ", so the model is worse: try fewer --steps or a lower --lr"
                                                       : "");
+    Path latest = path_join(run.text, "latest"); /* which a file system without links goes without */
     if (trainer->step == trainer->settings->steps)
         journal_say(journal, "finished in %s; the model is in %s",
-                    text_duration(clock_seconds() - trainer->started_at).text, path_join(run.text, "latest").text);
+                    text_duration(clock_seconds() - trainer->started_at).text,
+                    path_exists(latest.text) ? latest.text : run.text);
     else if (trainer->step)
         journal_say(journal, "stopped after step %d; to go on: ingot train --resume %s", (int)trainer->step, run.text);
     else
