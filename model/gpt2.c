@@ -104,8 +104,13 @@ static void pick_head(const Gpt2 *gpt, View hidden) {
     if (!request->cached_tokens) hidden = gather(gpt, hidden);
     plan->streams = plan_claim(plan, SPACE_PORTS, BYTES, request->picks, sizeof(uint64_t));
     plan->picked = plan_claim(plan, SPACE_PORTS, I32, request->picks, 1);
-    plan_append(plan, (Op){OP_PICK, .out = plan->picked,
-                           .pick = {logits(gpt, hidden, F32), plan->tokens, plan->places, plan->streams},
+    View scores = logits(gpt, hidden, F32);
+    if (request->biased) {
+        Op *head = &arrlast(plan->ops);
+        head->product.addend = plan->logit_bias = plan_claim(plan, SPACE_PORTS, F32, scores.rows, scores.cols);
+        head->beta = 1;
+    }
+    plan_append(plan, (Op){OP_PICK, .out = plan->picked, .pick = {scores, plan->tokens, plan->places, plan->streams},
                            .seq = request->seq, .vocab = gpt->config->vocab, .choice = request->choice});
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     int cached_tokens; /* not 0: a pass over this many places of a (rows, seq) cache, in place of rows x seq tokens */
     int picks;         /* rows that STAGE_PICK chooses a token for */
     Choice choice;
+    bool biased;             /* the logits that it chooses from get the plan's logit_bias added */
     bool losses;             /* STAGE_LOSS */
     int scored;              /* not 0: STAGE_LOSS is for this many places, and not for every token */
     int64_t tokens_per_step; /* not 0: STAGE_BACKWARD and STAGE_UPDATE, on the mean loss of so many tokens */
@@ -38,6 +39,7 @@ typedef struct {
     /* The host's side. Each is absent unless a stage needs it. */
     View tokens, targets, losses;   /* one for each token, or the last two for each place scored */
     View places, streams, picked;   /* one for each pick, cached token or place scored */
+    View logit_bias;                /* fp32, (picks, padded vocabulary) */
     View token_order, token_starts; /* the tokens' indices sorted by id, for the embedding's gradient */
     View settings;                  /* an UpdateSettings */
 
