@@ -1,5 +1,7 @@
 #include "base/keys.h"
 
+#include <float.h>
+
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -24,7 +26,7 @@ Status keys_check(const json_t *object, const KeyRule *rules, int count) {
     for (const KeyRule *rule = rules; rule < rules + count; rule++) {
         if (key_is_accepted(object, *rule)) continue;
         json_auto_t *accepted = json_loads(rule->accepted, 0, NULL);
-        AUTO_FREE char *has = json_dumps(value_at(object, rule->key), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        AUTO_FREE char *has = json_dumps(value_at(object, rule->key), JSON_ENCODE_ANY | JSON_REAL_PRECISION(DBL_DIG));
         AUTO_FREE char *usual = json_dumps(json_array_get(accepted, 0), JSON_ENCODE_ANY);
         return fail("%s is %.200s, and ingot implements only %s", rule->key, has, usual);
     }
@@ -35,4 +37,10 @@ Status keys_read_if_there(const char *path, size_t flags, json_t **object) {
     if (!path_exists(path)) return OK;
     TRY(file_read_json_with(path, flags, object));
     return json_is_object(*object) ? OK : fail("%s must hold a JSON object", path);
+}
+
+Status keys_write(const char *path, const json_t *object) {
+    AUTO_FREE char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(DBL_DIG));
+    AUTO_FREE char *lines = memory_format("%s\n", text);
+    return file_write(path, lines, strlen(lines));
 }

@@ -3,36 +3,30 @@
 #include <float.h>
 
 #include "base/files.h"
+#include "base/keys.h"
 #include "base/memory.h"
 
 #define INT8_CONFIG(activations) "{\"quant_method\": \"ingot\", \"format\": 1, \"activations\": " activations "}"
 
-/* Keys that change the maths, each with a JSON list of the values that we implement. An absent key is fine. */
-static const struct {
-    const char *key, *allowed;
-} fixed_keys[] = {
+/* Keys that change the maths. An absent key is fine. */
+static const KeyRule FIXED_KEYS[] = {
     {"model_type", "[\"gpt2\"]"},
-    {"activation_function", "[\"gelu_new\", \"gelu_pytorch_tanh\", \"gelu_python_tanh\", \"gelu_fast\"]"},
+    {"activation_function",
+     "[\"gelu_new\", \"gelu_pytorch_tanh\", \"gelu_python_tanh\", \"gelu_fast\", \"gelu_accurate\"]"},
     {"scale_attn_weights", "[true]"},
     {"scale_attn_by_inverse_layer_idx", "[false]"},
     {"add_cross_attention", "[false]"},
+    {"is_encoder_decoder", "[false]"},
+    {"is_causal", "[true]"},
+    {"sliding_window", "[null]"},
+    {"attention_chunk_size", "[null]"},
     {"tie_word_embeddings", "[true]"},
     {"pruned_heads", "[{}, null]"},
     {"quantization_config", "[null, " INT8_CONFIG("false") ", " INT8_CONFIG("true") "]"},
-    {"auto_map", "[{}, null]"}, /* the model's own code */
+    {"auto_map", "[{}, null]"},                                /* the model's own code */
+    {"configuration_files", "[null]"},                         /* other files in the place of this one */
+    {"transformers_weights", "[\"model.safetensors\", null]"}, /* another file of weights */
 };
-
-static Status check_fixed_key(const json_t *json, const char *key, const char *allowed_text) {
-    json_t *value = json_object_get(json, key), *choice;
-    if (!value) return OK;
-    json_auto_t *allowed = json_loads(allowed_text, 0, NULL);
-    size_t index;
-    json_array_foreach (allowed, index, choice)
-        if (json_equal(value, choice)) return OK;
-    AUTO_FREE char *has = json_dumps(value, JSON_ENCODE_ANY);
-    AUTO_FREE char *needs = json_dumps(json_array_get(allowed, 0), JSON_ENCODE_ANY);
-    return fail("%s is %.200s, and ingot implements only %s", key, has, needs);
-}
 
 /* Leaves *size as it is where the key is absent or null. */
 static Status read_size(const json_t *json, const char *key, int *size) {
@@ -46,7 +40,8 @@ static Status read_size(const json_t *json, const char *key, int *size) {
 
 static Status read_keys(const json_t *json, Config *config) {
     if (!json_is_object(json)) return fail("it must hold a JSON object");
-    for (int i = 0; i < COUNT_OF(fixed_keys); i++) TRY(check_fixed_key(json, fixed_keys[i].key, fixed_keys[i].allowed));
+    for (int i = 0; i < COUNT_OF(FIXED_KEYS); i++)
+        if (json_object_get(json, FIXED_KEYS[i].key)) TRY(keys_check(json, &FIXED_KEYS[i], 1));
 
     *config = (Config){.vocab = 50257, .context = 1024, .layers = 12, .heads = 12, .width = 768, .norm_epsilon = 1e-5F};
     const struct {
@@ -79,40 +74,33 @@ Status config_json_read(const char *folder, Config *config) {
     return read_keys(json, config) ? fail_within("%s", path.text) : OK;
 }
 
-/* The fewest digits that give the float back: 1e-05 and not 9.9999997473787516e-06. */
-static int digits_needed(float value) {
-    int digits = 1;
-    for (; digits < FLT_DECIMAL_DIG; digits++) {
+/* The shortest decimal that gives the float back: 1e-05 and not 9.99999974737875e-06. */
+static double shortest_decimal(float value) {
+    for (int digits = 1;; digits++) {
         AUTO_FREE char *text = memory_format("%.*g", digits, value);
-        if ((float)strtod(text, NULL) == value) break;
+        double decimal = strtod(text, NULL);
+        if ((float)decimal == value || digits == FLT_DECIMAL_DIG) return decimal;
     }
-    return digits;
 }
 
-Status config_json_write(const char *folder, const Config *config, Token end_of_text) {
-    static const char *const quantization_lines[] = {"", "  \"quantization_config\": " INT8_CONFIG("false") ",\n",
-                                                     "  \"quantization_config\": " INT8_CONFIG("true") ",\n"};
-    AUTO_FREE char *text = memory_format("{\n"
-                                         "  \"architectures\": [\"GPT2LMHeadModel\"],\n"
-                                         "  \"model_type\": \"gpt2\",\n"
-                                         "  \"vocab_size\": %d,\n"
-                                         "  \"n_positions\": %d,\n"
-                                         "  \"n_layer\": %d,\n"
-                                         "  \"n_head\": %d,\n"
-                                         "  \"n_embd\": %d,\n"
-                                         "  \"n_inner\": %d,\n"
-                                         "  \"layer_norm_epsilon\": %.*e,\n"
-                                         "  \"activation_function\": \"gelu_new\",\n"
-                                         "  \"tie_word_embeddings\": true,\n"
-                                         "  \"embd_pdrop\": 0.0,\n"
-                                         "  \"attn_pdrop\": 0.0,\n"
-                                         "  \"resid_pdrop\": 0.0,\n"
-                                         "  \"bos_token_id\": %d,\n"
-                                         "  \"eos_token_id\": %d,\n"
-                                         "%s  \"torch_dtype\": \"float32\"\n"
-                                         "}\n",
-                                         config->vocab, config->context, config->layers, config->heads, config->width,
-                                         config->inner, digits_needed(config->norm_epsilon) - 1, config->norm_epsilon,
-                                         end_of_text, end_of_text, quantization_lines[config->quantization]);
-    return file_write(path_join(folder, CONFIG_FILE).text, text, strlen(text));
+Status config_json_write(const char *folder, const Config *config, json_t *token_ids) {
+    json_auto_t *json = json_pack("{s[s] ss}", "architectures", "GPT2LMHeadModel", "model_type", "gpt2");
+    const struct {
+        const char *key;
+        int size;
+    } sizes[] = {{"vocab_size", config->vocab}, {"n_positions", config->context},
+                 {"n_ctx", config->context}, /* the older name, which llama.cpp's converter reads */
+                 {"n_layer", config->layers},   {"n_head", config->heads},
+                 {"n_embd", config->width},     {"n_inner", config->inner}};
+    for (int i = 0; i < COUNT_OF(sizes); i++) json_object_set_new(json, sizes[i].key, json_integer(sizes[i].size));
+    json_object_set_new(json, "layer_norm_epsilon", json_real(shortest_decimal(config->norm_epsilon)));
+    json_object_set_new(json, "activation_function", json_string("gelu_new"));
+    json_object_set_new(json, "tie_word_embeddings", json_true());
+    const char *const dropouts[] = {"embd_pdrop", "attn_pdrop", "resid_pdrop"};
+    for (int i = 0; i < COUNT_OF(dropouts); i++) json_object_set_new(json, dropouts[i], json_real(0));
+    json_object_update(json, token_ids);
+    const char *int8 = config->quantization == QUANTIZED_ACTIVATIONS ? INT8_CONFIG("true") : INT8_CONFIG("false");
+    if (config->quantization) json_object_set_new(json, "quantization_config", json_loads(int8, 0, NULL));
+    json_object_set_new(json, "torch_dtype", json_string("float32"));
+    return keys_write(path_join(folder, CONFIG_FILE).text, json);
 }

@@ -4,8 +4,11 @@
 
 #include "base/memory.h"
 #include "checkpoints/config_json.h"
+#include "checkpoints/foreign.h"
+#include "checkpoints/generation.h"
 #include "checkpoints/hub_cache.h"
 #include "checkpoints/safetensors.h"
+#include "data/chat_template.h"
 
 static bool matches(const char *text, const char *pattern) {
     regex_t regex;
@@ -89,7 +92,10 @@ static Status fetch_tokenizer_if_there(Visit *visit) {
         TRY(fetch_if_there(visit, "vocab.json"));
         TRY(fetch_if_there(visit, "merges.txt"));
     }
-    return fetch_if_there(visit, "tokenizer_config.json");
+    const char *const others[] = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                                  CHAT_TEMPLATE_FILE, CONFIG_FILE};
+    for (int i = 0; i < COUNT_OF(others); i++) TRY(fetch_if_there(visit, others[i]));
+    return OK;
 }
 
 static Status fetch_tokenizer(Visit *visit) {
@@ -98,11 +104,20 @@ static Status fetch_tokenizer(Visit *visit) {
     return found ? OK : fail_absent(visit, "tokenizer.json or merges.txt");
 }
 
+/* Refuses a repository that lacks a file, by the format of the one that it has instead if that is so. */
+static Status fail_absent_or_foreign(Visit *visit, const char *file, const char *instead) {
+    HttpFile answer;
+    if (visit->http && visit->cache.commit[0] && ask(visit, instead, &answer) == OK && answer.status < 400)
+        TRY(foreign_refuse_file(path_join(visit->id, instead).text, FOREIGN_MODEL));
+    return fail_absent(visit, file);
+}
+
 static Status fetch_weights(Visit *visit) {
     TRY(fetch_if_there(visit, WEIGHTS_FILE));
     if (hub_cache_has(&visit->cache, WEIGHTS_FILE)) return OK;
     TRY(fetch_if_there(visit, WEIGHTS_INDEX_FILE));
-    if (!hub_cache_has(&visit->cache, WEIGHTS_INDEX_FILE)) return fail_absent(visit, WEIGHTS_FILE);
+    if (!hub_cache_has(&visit->cache, WEIGHTS_INDEX_FILE))
+        return fail_absent_or_foreign(visit, WEIGHTS_FILE, PICKLED_WEIGHTS_FILE);
     AUTO_STRINGS char **shards = NULL;
     TRY(safetensors_list_shards(path_join(hub_cache_snapshot(&visit->cache).text, WEIGHTS_INDEX_FILE).text, &shards));
     EACH (shard, shards) TRY(fetch(visit, *shard));
@@ -110,10 +125,12 @@ static Status fetch_weights(Visit *visit) {
 }
 
 static Status fetch_model(Visit *visit) {
-    TRY(fetch(visit, CONFIG_FILE));
+    TRY(fetch_if_there(visit, CONFIG_FILE));
+    if (!hub_cache_has(&visit->cache, CONFIG_FILE)) return fail_absent_or_foreign(visit, CONFIG_FILE, ADAPTER_FILE);
     Config config; /* another kind of model is refused before its weights are downloaded */
     TRY(config_json_read(hub_cache_snapshot(&visit->cache).text, &config));
     TRY(fetch_tokenizer_if_there(visit));
+    TRY(fetch_if_there(visit, GENERATION_FILE));
     return fetch_weights(visit);
 }
 

@@ -1,6 +1,7 @@
 /* llm.c's model file: a header, then every tensor with no gaps, matrices as (out, in). */
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoints/foreign.h"
 #include "checkpoints/layouts.h"
 #include "data/signature.h"
 
@@ -13,8 +14,10 @@ typedef struct {
 static Status read_llmc_header(const StoredFile *file, LlmcHeader *header, Config *config) {
     const char *path = file->path.text;
     if (file->size >= (int64_t)sizeof *header) TRY(stored_read_bytes(file, 0, sizeof *header, header));
-    if (header->magic != LLMC_WEIGHTS)
+    if (header->magic != LLMC_WEIGHTS) {
+        TRY(foreign_refuse_file(path, FOREIGN_MODEL));
         return fail("%s is not an llm.c model file; for a Hugging Face model, name its folder", path);
+    }
     if (header->version != LLMC_FP32 && header->version != LLMC_BF16)
         return fail("%s has version %d of llm.c's format; ingot reads 3 and 5", path, header->version);
     *config = (Config){.vocab = header->vocab,

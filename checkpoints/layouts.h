@@ -1,11 +1,13 @@
 /* Where each parameter lies in the files of the two model layouts that we read. */
 #pragma once
+#include "checkpoints/generation.h"
 #include "checkpoints/safetensors.h"
 
 #define WEIGHTS_PREFIX "transformer."
 
 typedef struct {
     Config config;
+    Generation generation;
     Params params;
     Stored *stored;              /* growable array, in the order of params.list */
     Stored (*parts)[INT8_PARTS]; /* of a quantized model's records, in the same order */

@@ -14,7 +14,7 @@ Status quantized_check_folder(const char *folder) {
 }
 
 static Status write_files(const char *folder, const Config *config, const Params *params, const float *weights,
-                          const Tokenizer *tokenizer) {
+                          const Tokenizer *tokenizer, const Generation *generation) {
     AUTO_ARRAY OutgoingTensor *tensors = NULL;
     EACH (param, params->list) {
         const float *start = weights + param->offset;
@@ -27,7 +27,8 @@ static Status write_files(const char *folder, const Config *config, const Params
     }
     uint64_t checksum;
     TRY(safetensors_write_tensors(path_join(folder, WEIGHTS_FILE).text, tensors, &checksum));
-    TRY(config_json_write(folder, config, tokenizer ? tokenizer_end_of_text(tokenizer) : config->vocab - 1));
+    TRY(config_json_write(folder, config, generation->token_ids));
+    TRY(generation_write(folder, generation));
     return tokenizer ? tokenizer_save(tokenizer, folder) : OK;
 }
 
@@ -48,13 +49,13 @@ static Status move_files(const char *from, const char *to) {
 }
 
 Status quantized_write(const char *folder, const Config *config, const Params *params, const float *weights,
-                       const Tokenizer *tokenizer) {
+                       const Tokenizer *tokenizer, const Generation *generation) {
     /* The folder itself is never renamed, since it may be a mount point or the working directory. */
     Path partial = path_join(folder, "partial");
     TRY(quantized_check_folder(folder)); /* again: calibrating takes minutes */
     TRY(folder_create(folder));
     if (mkdir(partial.text, 0777)) return fail_errno("cannot create the folder %s", partial.text);
-    Status status = write_files(partial.text, config, params, weights, tokenizer);
+    Status status = write_files(partial.text, config, params, weights, tokenizer, generation);
     if (status == OK) status = move_files(partial.text, folder);
     AUTO_FREE char *cause = memory_format("%s", status_message());
     folder_remove(partial.text);

@@ -1,8 +1,7 @@
 /* A run folder's checkpoints: whole or absent, checksummed, and written by one process at a time. */
 #pragma once
 #include "base/pinned.h"
-#include "data/tokenizer.h"
-#include "model/params.h"
+#include "checkpoints/generation.h"
 
 enum { MOMENTS = 2 };
 
@@ -14,6 +13,7 @@ typedef struct {
     const Tokenizer *tokenizer;
     const float *weights, *moments[MOMENTS];
     json_t *trainer; /* the trainer's own keys for trainer.json, which also gets "format", "step" and "checksums" */
+    const Generation *generation;
 } Snapshot;
 
 typedef struct {

@@ -13,7 +13,8 @@
 
 static Status write_files(const char *folder, const Snapshot *snapshot) {
     TRY(folder_create(folder));
-    TRY(config_json_write(folder, snapshot->config, tokenizer_end_of_text(snapshot->tokenizer)));
+    TRY(config_json_write(folder, snapshot->config, snapshot->generation->token_ids));
+    TRY(generation_write(folder, snapshot->generation));
     TRY(tokenizer_save(snapshot->tokenizer, folder));
 
     NamedVector weights = {WEIGHTS_PREFIX, snapshot->weights}, moments[MOMENTS];

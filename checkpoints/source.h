@@ -1,9 +1,6 @@
 /* Opens what a MODEL argument names: a run folder, a checkpoint, a Hugging Face folder, llm.c's .bin or a hub id. */
 #pragma once
-#include <jansson.h>
-
-#include "data/tokenizer.h"
-#include "model/params.h"
+#include "checkpoints/generation.h"
 
 typedef struct Source Source;
 
@@ -14,13 +11,20 @@ Status source_open_verified(const char *folder, Source **source);
 void source_close(Source **source);
 
 const Config *source_config(const Source *source);
+const Generation *source_generation(const Source *source);
+/* Whether source_open_verified opened it, as a resume does. */
+bool source_is_resumed(const Source *source);
 /* The trainer.json of a checkpoint that source_open found, or NULL. */
 const json_t *source_trainer_state(const Source *source);
 /* The folder that has the model's own tokenizer, or NULL. */
 const char *source_tokenizer_folder(const Source *source);
+/* For a model with no tokenizer of its own: refuses it unless all that it says of its ids fits GPT-2's tokenizer. */
+Status source_check_fits_gpt2_tokenizer(const Source *source);
 /* Reads one parameter as rows x cols finite floats, or as its int8 record, and keeps none of the file resident.
  * Thread-safe. */
 Status source_read(const Source *source, const Param *param, float *values);
 
 /* Opens what --tokenizer names: bytes, gpt2, a folder (a run's too) or a hub id. */
 Status source_open_tokenizer(const char *name, Tokenizer **tokenizer);
+/* The same for a model, which may be NULL. Its config.json may have to say which token is end-of-text. */
+Status source_open_tokenizer_for(const char *name, const Source *model, Tokenizer **tokenizer);

@@ -100,6 +100,8 @@ const Option OPTIONS[] = {
     {"repetition-penalty", "F", SHORT_REAL, AT(run.sampling.choice.repetition_penalty), T | S, ADJUSTABLE,
      "Weakens tokens that the row already has (1)", 1e-3, 1e3, NULL},
     {"ignore-eos", NULL, FLAG, AT(run.sampling.ignore_eos), T | S, ADJUSTABLE, .help = "Go on past end-of-text"},
+    {"ignore-generation-config", NULL, FLAG, AT(ignore_generation_config), S, PASSING,
+     .help = "Leave out the model's generation settings, which otherwise replace these defaults"},
     {"sampler", NULL, WORD, AT(run.sampling.kind), T | S | B, ADJUSTABLE,
      "How tokens are generated (padded in train, cached in sample); bench then times it alone", .words = SAMPLER_NAMES},
     {"slots", "N", INTEGER, AT(run.sampling.slots), T | S | B, ADJUSTABLE,

@@ -52,7 +52,8 @@ Status command_quantize(Options *options) {
     }
     AUTO(model_close) Model model = {0};
     TRY(quantize_model(source, &calibration, &model));
-    TRY(quantized_write(options->out, &model.config, &model.params, model.spaces[SPACE_WEIGHTS], tokenizer));
+    TRY(quantized_write(options->out, &model.config, &model.params, model.spaces[SPACE_WEIGHTS], tokenizer,
+                        source_generation(source)));
 
     progress_clear();
     printf("%s: int8 weights, %s, which is %.0f%% of fp32\n", options->out, text_bytes(model.bytes[SPACE_WEIGHTS]).text,

@@ -55,16 +55,47 @@ static Status plan_rows(Sampler *sampler, Model *model, int batch) {
     }
 }
 
+/* Makes a model's setting the value of the option that means the same, unless the user has given that. */
+static Status take_default(Options *options, const Generation *generation, const char *key, const char *name) {
+    const json_t *value = generation_value(generation, key);
+    if (!value || options_given(options, name)) return OK;
+    AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY);
+    const Option *option = OPTIONS;
+    while (!option->name || strcmp(option->name, name) != 0) option++;
+    return option_set(option, options, text) ? fail_within("%s: %s", generation->path.text, key) : OK;
+}
+
+static Status follow_generation(Options *options, const Generation *generation, int context, Rules *rules) {
+    SampleSettings *sampling = &options->run.sampling;
+    TRY(take_default(options, generation, "temperature", "temperature"));
+    bool greedy = sampling->choice.temperature == 0;
+    if (!greedy) {
+        TRY(take_default(options, generation, "top_k", "top-k"));
+        TRY(take_default(options, generation, "top_p", "top-p"));
+    }
+    TRY(take_default(options, generation, "repetition_penalty", "repetition-penalty"));
+    TRY(take_default(options, generation, "max_new_tokens", "max-new-tokens"));
+    TRY(generation_check_implemented(generation, greedy));
+    bool has_length = options_given(options, "max-new-tokens") || generation_value(generation, "max_new_tokens");
+    TRY(rules_follow(rules, generation, !has_length, context));
+    if (rules->max_length) sampling->max_new_tokens = rules->max_length;
+    return OK;
+}
+
 Status command_sample(Options *options) {
     Settings *settings = &options->run;
     if (options->prompts_file) TRY(prompts_read(options->prompts_file, &settings->sampling.prompts));
     AUTO(loaded_close) Loaded loaded = {0};
     TRY(loaded_open(&loaded, options));
+    const Generation none = {0},
+                     *generation = options->ignore_generation_config ? &none : source_generation(loaded.source);
+    AUTO(rules_close) Rules rules = rules_open(generation, loaded.tokenizer, loaded.model.config.vocab);
+    if (follow_generation(options, generation, loaded.model.config.context, &rules))
+        return fail("%s; --ignore-generation-config samples without the model's settings", status_message());
     AUTO(prompts_close) Prompts prompts = {0};
-    TRY(prompts_open(&prompts, &settings->sampling, loaded.tokenizer, settings->seq));
+    TRY(prompts_open(&prompts, &settings->sampling, loaded.tokenizer, &rules, settings->seq));
     AUTO(sampler_close)
-    Sampler *sampler = sampler_open(&loaded.model, &settings->sampling, prompts.tokens,
-                                    tokenizer_end_of_text(loaded.tokenizer), settings->seq);
+    Sampler *sampler = sampler_open(&loaded.model, &settings->sampling, prompts.tokens, &rules, settings->seq);
     TRY(plan_rows(sampler, &loaded.model, settings->batch));
     TRY(loaded_read_weights(&loaded));
     TRY(sampler_bind(sampler, NULL));

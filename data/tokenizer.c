@@ -280,6 +280,13 @@ uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer) { return tokenizer->f
 const Token *tokenizer_opening(const Tokenizer *tokenizer) { return tokenizer->vocabulary.opening; }
 const Token *tokenizer_closing(const Tokenizer *tokenizer) { return tokenizer->vocabulary.closing; }
 
+void tokenizer_drop_opening_and_closing(Tokenizer *tokenizer) {
+    arrfree(tokenizer->vocabulary.opening);
+    arrfree(tokenizer->vocabulary.closing);
+    json_decref(tokenizer->vocabulary.post_processor);
+    tokenizer->vocabulary.post_processor = NULL;
+}
+
 int tokenizer_id_of_role(const Tokenizer *tokenizer, const char *role) {
     const Vocabulary *vocabulary = &tokenizer->vocabulary;
     const char *name = json_string_value(json_object_get(vocabulary->config, role));

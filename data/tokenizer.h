@@ -32,6 +32,7 @@ int tokenizer_id_of_role(const Tokenizer *tokenizer, const char *role);
 /* Growable arrays of the ids that transformers puts before and after a whole text, such as a prompt. */
 const Token *tokenizer_opening(const Tokenizer *tokenizer);
 const Token *tokenizer_closing(const Tokenizer *tokenizer);
+void tokenizer_drop_opening_and_closing(Tokenizer *tokenizer);
 
 /* A hash of the bytes' ids, the merges and end-of-text, whatever files they came from. Stored files depend on it. */
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);

@@ -162,13 +162,13 @@ static Status read_merges_txt(Vocabulary *vocabulary, const char *path, json_t *
     const char *at = (const char *)file.bytes, *end = at + file.size;
     at += text_mark_bytes(at, file.size);
     for (int line = 1; at < end; line++) {
-        const char *newline = memchr(at, '\n', end - at);
-        size_t size = (newline ? newline : end) - at;
-        if (size && at[size - 1] == '\r') size--;
+        const char *stop = at;
+        while (stop < end && *stop != '\n' && *stop != '\r') stop++;
+        size_t size = stop - at;
         bool is_version = line == 1 && size >= 8 && !memcmp(at, "#version", 8); /* real merges start with # too */
         if (size && !is_version && add_merge(vocabulary, ids, at, size, derive))
             return fail_within("%s, line %d", path, line);
-        at = newline ? newline + 1 : end;
+        at = stop + (end - stop >= 2 && !memcmp(stop, "\r\n", 2) ? 2 : stop < end);
     }
     return arrlen(vocabulary->merges) || !derive ? OK : fail("%s holds no merges", path);
 }

@@ -41,19 +41,29 @@ static Status read_settings(const char *folder, const char *file, json_t **objec
     return keys_read_if_there(path_join(folder, file).text, JSON_DECODE_INT_AS_REAL, object);
 }
 
-static Status read_class(Reading *reading) {
-    static const KeyRule gpt2_class = {"tokenizer_class", "[\"GPT2Tokenizer\", \"GPT2TokenizerFast\", null]"};
-    static const KeyRule generic_class = {"tokenizer_class", "[\"PreTrainedTokenizerFast\", \"TokenizersBackend\"]"};
+static Status check_config(const json_t *config) {
     static const KeyRule rules[] = {{"auto_map", "[null, {}]"},
                                     {"fast_tokenizer_files", "[null, []]"},
                                     {"from_slow", "[false, null]"},
                                     {"init_inputs", "[[], null]"}};
-    if (keys_check(reading->config, rules, COUNT_OF(rules))) return fail_in(reading, "tokenizer_config.json");
+    const char *const switches[] = {"add_prefix_space", "add_bos_token", "add_eos_token", "split_special_tokens"};
+    for (int i = 0; i < COUNT_OF(switches); i++)
+        if (!key_is_accepted(config, (KeyRule){switches[i], "[true, false, null]"}))
+            return fail("%s must be true or false", switches[i]);
+    const json_t *decoder = json_object_get(config, "added_tokens_decoder");
+    if (decoder && !json_is_object(decoder)) return fail("added_tokens_decoder must map ids to tokens");
+    return keys_check(config, rules, COUNT_OF(rules));
+}
+
+static Status read_class(Reading *reading) {
+    static const KeyRule gpt2_class = {"tokenizer_class", "[\"GPT2Tokenizer\", \"GPT2TokenizerFast\", null]"};
+    static const KeyRule generic_class = {"tokenizer_class", "[\"PreTrainedTokenizerFast\", \"TokenizersBackend\"]"};
     bool names_class = json_is_string(json_object_get(reading->config, "tokenizer_class"));
     const char *file = names_class ? "tokenizer_config.json" : "config.json";
     json_auto_t *config = NULL;
     TRY(read_settings(reading->folder, file, &config));
-    reading->is_gpt2_class = !reading->tokenizer_json || !key_is_accepted(config, generic_class);
+    bool stands_alone = !config && !reading->config; /* as the tokenizers library saves one */
+    reading->is_gpt2_class = !reading->tokenizer_json || !(stands_alone || key_is_accepted(config, generic_class));
     return reading->is_gpt2_class && keys_check(config, &gpt2_class, 1) ? fail_in(reading, file) : OK;
 }
 
@@ -61,6 +71,7 @@ static Status read_files(Reading *reading, const char *model_folder) {
     const char *folder = reading->folder;
     TRY(keys_read_if_there(path_join(folder, "tokenizer.json").text, JSON_ALLOW_NUL, &reading->tokenizer_json));
     TRY(read_settings(folder, "tokenizer_config.json", &reading->config));
+    if (check_config(reading->config)) return fail_in(reading, "tokenizer_config.json");
     TRY(read_settings(model_folder, "config.json", &reading->model_config));
     TRY(read_class(reading));
     if (!json_object_get(reading->config, "added_tokens_decoder")) {

@@ -5,18 +5,31 @@
 #include "data/inputs.h"
 #include "data/reader.h"
 
-static Token *encode(const Tokenizer *tokenizer, const char *text) {
+static Token *encode(const Tokenizer *tokenizer, const Rules *rules, const char *text) {
     Token *tokens = NULL;
+    EACH (token, tokenizer_opening(tokenizer)) arrput(tokens, *token);
     tokenizer_encode(tokenizer, text, strlen(text), SPECIALS_AS_IDS, &tokens);
-    if (!arrlen(tokens)) arrput(tokens, tokenizer_end_of_text(tokenizer));
+    EACH (token, tokenizer_closing(tokenizer)) arrput(tokens, *token);
+    if (!arrlen(tokens)) arrput(tokens, rules->start);
     return tokens;
 }
 
-Status prompts_open(Prompts *prompts, const SampleSettings *settings, const Tokenizer *tokenizer, int seq) {
+static Status check_ids(const Tokenizer *tokenizer, const Token *tokens, int vocab) {
+    EACH (token, tokens) {
+        if (*token < vocab) continue;
+        AUTO_ARRAY char *name = NULL;
+        tokenizer_decode(tokenizer, *token, &name);
+        return fail("the token %.*s has id %d, and the model has only %d ids", (int)arrlen(name), name, *token, vocab);
+    }
+    return OK;
+}
+
+Status prompts_open(Prompts *prompts, const SampleSettings *settings, const Tokenizer *tokenizer, const Rules *rules,
+                    int seq) {
     *prompts = (Prompts){.tokenizer = tokenizer};
     EACH (text, settings->prompts) arrput(prompts->texts, *text);
     if (!prompts->texts) {
-        AUTO_ARRAY Token *usual = encode(tokenizer, DEFAULT_PROMPT);
+        AUTO_ARRAY Token *usual = encode(tokenizer, rules, DEFAULT_PROMPT);
         arrput(prompts->texts, arrlen(usual) < seq ? DEFAULT_PROMPT : "");
     }
     if (arrlen(prompts->texts) * settings->samples > MAX_SAMPLES)
@@ -24,13 +37,16 @@ Status prompts_open(Prompts *prompts, const SampleSettings *settings, const Toke
                           text_count(arrlen(prompts->texts)).text, settings->samples, text_count(MAX_SAMPLES).text);
     int64_t longest = 0;
     EACH (text, prompts->texts) {
-        arrput(prompts->tokens, encode(tokenizer, *text));
+        arrput(prompts->tokens, encode(tokenizer, rules, *text));
+        if (check_ids(tokenizer, arrlast(prompts->tokens), rules->vocab))
+            return fail_within("prompt %td", arrlen(prompts->tokens));
         longest = larger(longest, arrlen(arrlast(prompts->tokens)));
         if (longest >= seq)
             return fail_usage("prompt %td has %s token%s, which leaves no room in a context of %d",
                               arrlen(prompts->tokens), text_count(longest).text, longest == 1 ? "" : "s", seq);
     }
-    if (longest + settings->max_new_tokens > seq)
+    bool ends_sooner = longest < rules->max_length && rules->max_length <= seq;
+    if (longest + settings->max_new_tokens > seq && !ends_sooner)
         notice("samples stop at the context of %d tokens, which leaves the longest prompt %d new ones", seq,
                seq - (int)longest);
     return OK;

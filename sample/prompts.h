@@ -10,9 +10,10 @@ typedef struct {
     Token **tokens;     /* growable array of growable arrays */
 } Prompts;
 
-/* Refuses a prompt that leaves no room in `seq` tokens, and says if one will be cut short. An empty prompt starts
- * from end-of-text; so does the default one where it does not fit. */
-Status prompts_open(Prompts *prompts, const SampleSettings *settings, const Tokenizer *tokenizer, int seq);
+/* Encodes each prompt as transformers does. Refuses one that leaves no room in `seq` tokens, and says if one will be
+ * cut short. An empty prompt is the rules' start; so is the default one where it does not fit. */
+Status prompts_open(Prompts *prompts, const SampleSettings *settings, const Tokenizer *tokenizer, const Rules *rules,
+                    int seq);
 void prompts_close(Prompts *prompts);
 
 /* Appends a file's lines to an AUTO_STRINGS array, without the blank ones. "-" is stdin. */

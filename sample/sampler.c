@@ -16,7 +16,7 @@ struct Sampler {
     Model *model;
     SampleSettings settings;
     Token *const *prompts;
-    Token end_of_text;
+    const Rules *rules;
     int rows, seq;
     int longest; /* that any row can grow to */
     PlanCache plans;
@@ -30,11 +30,14 @@ struct Sampler {
     Padding padding;
     int32_t *tokens, *places, *picked; /* growable arrays on their way to and from the device */
     uint64_t *streams;
+    float *bias;
 };
 
-Sampler *sampler_open(Model *model, const SampleSettings *settings, Token *const *prompts, Token end_of_text, int seq) {
+Sampler *sampler_open(Model *model, const SampleSettings *settings, Token *const *prompts, const Rules *rules,
+                      int seq) {
     Sampler *sampler = memory_zeroed(1, sizeof *sampler);
-    *sampler = (Sampler){model, *settings, prompts, end_of_text, .seq = seq, .plans.model = model};
+    *sampler = (Sampler){
+        .model = model, .settings = *settings, .prompts = prompts, .rules = rules, .seq = seq, .plans.model = model};
     for (int prompt = 0; prompt < arrlen(prompts); prompt++) {
         sampler->longest =
             (int)larger(sampler->longest, smaller(arrlen(prompts[prompt]) + settings->max_new_tokens, seq));
@@ -54,6 +57,7 @@ void sampler_close(Sampler **handle) {
     arrfree(sampler->places);
     arrfree(sampler->picked);
     arrfree(sampler->streams);
+    arrfree(sampler->bias);
     free(sampler);
     *handle = NULL;
 }
@@ -63,7 +67,8 @@ const Sample *sampler_samples(const Sampler *sampler) { return sampler->samples;
 /* The plan of a step on the first `rows` slots, whose longest row has `length` tokens. */
 static Request step_request(const Sampler *sampler, int rows, int length) {
     int slots = (int)arrlen(sampler->slots);
-    Request request = {sampler->rows, sampler->seq, .picks = slots, .choice = sampler->settings.choice};
+    Request request = {sampler->rows, sampler->seq, .picks = slots, .choice = sampler->settings.choice,
+                       .biased = rules_forbid(sampler->rules)};
     if (sampler->settings.kind == SAMPLER_FITTED) {
         request.rows = request.picks = plan_bucket(rows, slots);
         request.seq = plan_bucket(larger(length, SHORTEST_FITTED_ROW), sampler->seq);
@@ -99,7 +104,9 @@ Status sampler_plan(Sampler *sampler, int rows, Request *training) {
     arrsetlen(sampler->slots, smaller(slots, arrlen(sampler->samples)));
     Request step = largest_step(sampler), prefill = first_prefill(sampler);
     if (settings->kind == SAMPLER_PADDED && training) {
-        training->picks = step.picks, training->choice = step.choice;
+        training->picks = step.picks;
+        training->choice = step.choice;
+        training->biased = step.biased;
         return OK;
     }
     if (settings->kind == SAMPLER_CACHED) TRY(plan_cache_reserve(&sampler->plans, &prefill));
@@ -147,6 +154,24 @@ static Status write_slots(Sampler *sampler, const Plan *plan) {
     return model_write(sampler->model, plan, plan->streams, sampler->streams);
 }
 
+/* Tells the plan which tokens each slot may not draw next. */
+static Status write_bias(Sampler *sampler, const Plan *plan) {
+    if (!plan->request.biased) return OK;
+    View bias = plan->logit_bias; /* (picks, padded vocabulary) */
+    arrsetlen(sampler->bias, bias.rows * bias.cols);
+    memset(sampler->bias, 0, view_bytes(bias));
+    for (int row = 0; row < bias.rows; row++) {
+        const Sample *sample = sampler->slots[row].sample;
+        if (!sample) continue;
+        AUTO_ARRAY Token *tokens = NULL;
+        EACH (token, sampler->prompts[sample->prompt]) arrput(tokens, *token);
+        EACH (token, sample->tokens) arrput(tokens, *token);
+        rules_write_bias(sampler->rules, tokens, (int)arrlen(tokens), (int)arrlen(sample->tokens),
+                         sampler->bias + row * bias.cols);
+    }
+    return model_write(sampler->model, plan, bias, sampler->bias);
+}
+
 /* Puts fresh prompts into the cache, packed together, all but each one's last token, which a step then takes. */
 static Status prefill(Sampler *sampler) {
     AUTO_ARRAY int32_t *places = NULL;
@@ -170,7 +195,7 @@ static Status prefill(Sampler *sampler) {
     return OK;
 }
 
-/* The device moves tokens and places on by itself, and hears from the host only when a slot changes hands. */
+/* The device moves tokens and places on by itself, and hears of them only when a slot changes hands. */
 static Status launch_cached(Sampler *sampler, const Request *request, const Plan **plan) {
     TRY(plan_cache_get(&sampler->plans, request, plan));
     if (sampler->changed) {
@@ -182,6 +207,7 @@ static Status launch_cached(Sampler *sampler, const Request *request, const Plan
     sampler->padding.computed.rows += request->rows;
     sampler->padding.computed.positions += request->rows;
     EACH (slot, sampler->slots) sampler->padding.computed.pairs += slot->length;
+    TRY(write_bias(sampler, *plan));
     return model_run(sampler->model, *plan, STAGE_FORWARD);
 }
 
@@ -190,6 +216,7 @@ static Status launch_grid(Sampler *sampler, const Request *request, const Plan *
     if (!*plan) TRY(plan_cache_get(&sampler->plans, request, plan));
     padding_count_grid(&sampler->padding, request->rows, request->seq);
     TRY(write_slots(sampler, *plan));
+    TRY(write_bias(sampler, *plan));
     TRY(model_run(sampler->model, *plan, STAGE_FORWARD));
     return model_run(sampler->model, *plan, STAGE_PICK);
 }
@@ -198,11 +225,13 @@ static Status take_token(Sampler *sampler, Slot *slot, int32_t token) {
     Sample *sample = slot->sample;
     if (token == NO_TOKEN) return fail("cannot sample: the model's logits are not finite");
     padding_count_useful(&sampler->padding, slot->length);
-    if (token == sampler->end_of_text && !sampler->settings.ignore_eos) {
+    if (!sampler->settings.ignore_eos && rules_end_at(sampler->rules, token)) {
         sample->finish = FINISH_EOS;
     } else {
         arrput(sample->tokens, token);
-        if (++slot->length == sampler->seq || arrlen(sample->tokens) == sampler->settings.max_new_tokens)
+        slot->length++;
+        if (slot->length == sampler->seq || slot->length == sampler->rules->max_length ||
+            arrlen(sample->tokens) == sampler->settings.max_new_tokens)
             sample->finish = FINISH_LENGTH;
     }
     if (sample->finish) *slot = (Slot){0}, sampler->changed = true;

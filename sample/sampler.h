@@ -3,8 +3,8 @@
  *
  *     sampler_open, sampler_plan, model_allocate, sampler_bind, sampler_run... */
 #pragma once
-#include "data/tokenizer.h"
 #include "sample/padding.h"
+#include "sample/rules.h"
 
 typedef enum { UNFINISHED, FINISH_LENGTH, FINISH_EOS } Finish;
 
@@ -16,8 +16,9 @@ typedef struct {
 
 typedef struct Sampler Sampler;
 
-/* `prompts` is a growable array of growable arrays, each of 1 to seq - 1 tokens. It outlives the sampler. */
-Sampler *sampler_open(Model *model, const SampleSettings *settings, Token *const *prompts, Token end_of_text, int seq);
+/* `prompts` is a growable array of growable arrays, each of 1 to seq - 1 tokens. It and the rules outlive the sampler.
+ */
+Sampler *sampler_open(Model *model, const SampleSettings *settings, Token *const *prompts, const Rules *rules, int seq);
 void sampler_close(Sampler **sampler);
 
 /* Makes the model large enough for up to `rows` slots. Given the request of a training plan, the padded sampler adds

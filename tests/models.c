@@ -20,10 +20,12 @@ void toy_open(Toy *toy, int64_t step) {
         EACH (param, toy->params.list)
             for (int64_t i = 0; i < param->rows * param->cols; i++)
                 vectors[vector * elements + param->offset + i] = toy_value(step, vector, param, i);
+    toy->generation = generation_for_training(NULL, &toy_config, toy->tokenizer);
     toy->snapshot = (Snapshot){.step = step,
                                .config = &toy_config,
                                .params = &toy->params,
                                .tokenizer = toy->tokenizer,
+                               .generation = &toy->generation,
                                .weights = vectors,
                                .moments = {vectors + elements, vectors + 2 * elements},
                                .trainer = json_pack("{s:f, s:s}", "lr", 6e-4, "data", "é \"quoted\"")};
@@ -32,6 +34,7 @@ void toy_open(Toy *toy, int64_t step) {
 void toy_close(Toy *toy) {
     params_close(&toy->params);
     tokenizer_close(&toy->tokenizer);
+    generation_close(&toy->generation);
     free(toy->vectors);
     json_decref(toy->snapshot.trainer);
 }

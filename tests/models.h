@@ -13,6 +13,7 @@ float toy_value(int64_t step, int vector, const Param *param, int64_t index);
 typedef struct {
     Params params;
     Tokenizer *tokenizer;
+    Generation generation;
     float *vectors; /* (1 + MOMENTS, params.elements), with NaN as padding */
     Snapshot snapshot;
 } Toy;

@@ -294,6 +294,17 @@ static void a_default_token_that_the_model_has_no_row_for_is_not_saved(void **st
     assert_true(tokenizer_reads_ids_of(saved, given));
 }
 
+static void a_tokenizer_json_that_stands_alone_is_taken_as_it_is(void **state) {
+    (void)state;
+    AUTO(tokenizer_close) Tokenizer *in_model = open_example("prefix-space-of-the-class");
+    assert_int_equal(remove("prefix-space-of-the-class/config.json"), 0);
+    AUTO(tokenizer_close) Tokenizer *alone = open_folder("prefix-space-of-the-class");
+    AUTO_ARRAY Token *unspaced = encode(in_model, "the", SPECIALS_AS_IDS),
+                     *spaced = encode(alone, "the", SPECIALS_AS_IDS);
+    assert_tokens(unspaced, 83, 256);
+    assert_tokens(spaced, 258);
+}
+
 static void assert_saved_config_has(const char *key, const char *expected) {
     json_auto_t *config = NULL, *wanted = parse(path_format("[%s]", expected).text);
     assert_ok(file_read_json(path_join(save_again("older-files").text, "tokenizer_config.json").text, &config));
@@ -329,6 +340,7 @@ static void other_classes_and_bad_values_are_refused_by_file_and_key(void **stat
         {"config.json", "{\"tokenizer_class\": \"T5Tokenizer\"}", "tokenizer_class is \"T5Tokenizer\""},
         {"tokenizer_config.json", "{\"auto_map\": {\"AutoTokenizer\": []}}", "auto_map"},
         {"tokenizer_config.json", "{\"added_tokens_decoder\": {\"x\": \"y\"}}", "added_tokens_decoder: \"y\" needs"},
+        {"tokenizer_config.json", "{\"add_prefix_space\": \"yes\"}", "add_prefix_space must be true or false"},
         {"special_tokens_map.json", "{\"eos_token\": 2}", "eos_token must be a token"},
         {"special_tokens_map.json", "{\"additional_special_tokens\": [3]}", "additional_special_tokens: item 1"},
         {"special_tokens_map.json", "[]", "must hold a JSON object"},
@@ -365,6 +377,7 @@ int main(void) {
         scratch_test(cutting_a_text_changes_no_id),
         scratch_test(a_tokenizer_reads_the_ids_of_one_with_fewer_added_tokens),
         scratch_test(a_default_token_that_the_model_has_no_row_for_is_not_saved),
+        scratch_test(a_tokenizer_json_that_stands_alone_is_taken_as_it_is),
         scratch_test(roles_and_chat_templates_are_saved),
         scratch_test(other_classes_and_bad_values_are_refused_by_file_and_key),
         scratch_test(transformers_gives_each_examples_ids_before_and_after_saving),

@@ -88,7 +88,7 @@ static void quantize_fills_the_working_directory_without_replacing_it(void **sta
     (void)state;
     assert_shell(0, TRAIN QUIET "--out run && mkdir int8 && cd int8 && ingot quantize --from ../run --out . && " SAMPLE
                                 "--from .");
-    assert_entries("int8", "config.json model.safetensors tokenizer.json tokenizer_config.json");
+    assert_entries("int8", "config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json");
 }
 
 int main(void) {

@@ -40,7 +40,7 @@ static void a_model_lands_in_the_standard_cache_once(void **state) {
     assert_toy_model("owner/toy", 1);
     assert_string_equal(notices_collected(), "");
     assert_entries(CACHE "/snapshots/" MOCK_COMMIT,
-                   "config.json model.safetensors tokenizer.json tokenizer_config.json");
+                   "config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json");
     AUTO_FREE char *ref = read_text(CACHE "/refs/main");
     assert_string_equal(ref, MOCK_COMMIT);
     assert_shell(0, "cd " CACHE "/snapshots/* && "
@@ -98,7 +98,8 @@ static void shards_are_fetched_and_absent_files_remembered(void **state) {
     assert_false(path_exists(CACHE "/.no_exist")); /* a refusal is no proof of absence */
     mock.mirror = false;
     assert_toy_model("owner/toy", 1);
-    assert_entries(CACHE "/.no_exist/" MOCK_COMMIT, "model.safetensors");
+    assert_entries(CACHE "/.no_exist/" MOCK_COMMIT,
+                   "added_tokens.json chat_template.jinja model.safetensors special_tokens_map.json");
     mock_hub_take_log();
     assert_toy_model("owner/toy", 1);
     assert_string_equal(mock_hub_take_log(), "hub HEAD /owner/toy/resolve/main/config.json\n");
@@ -173,7 +174,7 @@ static void a_wrong_download_never_enters_the_cache(void **state) {
     assert_refused(try_model("owner/toy"), "does not match its checksum");
     mock.etag = "../../../outside";
     assert_refused(try_model("owner/toy"), "no usable X-Repo-Commit and ETag");
-    assert_shell(0, "test $(ls " CACHE "/blobs | wc -l) = 3");
+    assert_shell(0, "test $(ls " CACHE "/blobs | wc -l) = 4");
     mock.etag = "5f3a-1c2";
     assert_toy_model("owner/toy", 1);
     assert_contains(notices_collected(), "no hash of model.safetensors");
@@ -260,7 +261,7 @@ static void the_gpt2_tokenizer_fetches_no_weights_and_asks_once(void **state) {
     publish("openai-community/gpt2", 1);
     assert_ok(try_tokenizer("gpt2"));
     assert_entries("home/hub/models--openai-community--gpt2/snapshots/" MOCK_COMMIT,
-                   "tokenizer.json tokenizer_config.json");
+                   "config.json tokenizer.json tokenizer_config.json");
     mock_hub_take_log();
     assert_ok(try_tokenizer("gpt2"));
     assert_shell(0, "mv home/hub/models--openai-community--gpt2 home/hub/models--gpt2");
@@ -280,13 +281,31 @@ static void another_kind_of_model_is_refused_before_its_weights(void **state) {
     publish("owner/pickled", 1);
     unlink("served/owner/pickled/model.safetensors");
     assert_refused(try_model("owner/pickled"), "owner/pickled on the hub has no model.safetensors");
+    write_text("served/owner/pickled/pytorch_model.bin", "PK");
+    assert_refused(try_model("owner/pickled"), "owner/pickled/pytorch_model.bin is a PyTorch pickle");
+    assert_shell(0, "mkdir served/owner/lora && echo {} >served/owner/lora/adapter_config.json");
+    assert_refused(try_model("owner/lora"), "owner/lora/adapter_config.json is part of a LoRA");
+    assert_null(strstr(mock_hub_take_log(), "GET /owner/pickled/resolve/main/pytorch_model.bin"));
+}
+
+static void the_older_tokenizer_files_and_the_chat_template_are_fetched(void **state) {
+    (void)state;
+    publish("owner/toy", 1);
+    write_text("served/owner/toy/added_tokens.json", "{\"<PAD>\": 257}");
+    write_text("served/owner/toy/special_tokens_map.json", "{\"pad_token\": \"<PAD>\"}");
+    write_text("served/owner/toy/chat_template.jinja", "a template");
+    AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
+    assert_ok(source_open_tokenizer("owner/toy", &tokenizer));
+    assert_int_equal(tokenizer_id_of_role(tokenizer, "pad_token"), 257);
+    assert_entries(CACHE "/snapshots/" MOCK_COMMIT, "added_tokens.json chat_template.jinja config.json "
+                                                    "special_tokens_map.json tokenizer.json tokenizer_config.json");
 }
 
 static void a_mistyped_path_is_never_sent(void **state) {
     (void)state;
     assert_shell(0, "mkdir runs && ln -s nowhere dangling");
-    const char *paths[] = {"/no/such", "./toy",         "../toy",   "runs/toy",        "~/toy",      "a/b/c", "toy/",
-                           "my model", "gpt2_124M.bin", "dangling", "owner/toy@../..", "owner--toy", ""};
+    const char *paths[] = {"/no/such", "./toy",         "../toy",  "runs/toy", "~/toy",           "a/b/c",      "toy/",
+                           "my model", "gpt2_124M.bin", "ckpt.pt", "dangling", "owner/toy@../..", "owner--toy", ""};
     for (int i = 0; i < COUNT_OF(paths); i++) {
         assert_refused(try_model(paths[i]), "No such file or directory");
         assert_refused(try_tokenizer(paths[i]), "No such file or directory");
@@ -353,6 +372,7 @@ int main(void) {
         hub_test(all_files_come_from_one_commit_and_a_failed_update_keeps_the_old),
         hub_test(the_gpt2_tokenizer_fetches_no_weights_and_asks_once),
         hub_test(another_kind_of_model_is_refused_before_its_weights),
+        hub_test(the_older_tokenizer_files_and_the_chat_template_are_fetched),
         hub_test(a_mistyped_path_is_never_sent),
         hub_test(the_environment_picks_the_cache_the_proxy_and_the_certificates),
         hub_test(ranks_that_start_together_download_once),

@@ -33,7 +33,7 @@ static void add_params(Draft *draft, const char *prefix, int first, int end, int
 
 static void finish(Draft *draft, const char *name) {
     assert_ok(folder_create("toy"));
-    assert_ok(config_json_write("toy", &toy_config, 256));
+    assert_ok(config_json_write("toy", &toy_config, NULL));
     AUTO_FREE char *header = json_dumps(draft->header, 0);
     write_safetensors(path_join("toy", name).text, header, draft->data, arrlen(draft->data));
     json_decref(draft->header);
@@ -86,6 +86,52 @@ static void missing_and_extra_tensors_are_named(void **state) {
     assert_refused(try_model("."), "has no config.json and no checkpoint");
 }
 
+static void another_tasks_head_is_left_out_with_a_line(void **state) {
+    (void)state;
+    const char *const heads[] = {"v_head.summary.weight", "multiple_choice_head.summary.bias", "score.weight"};
+    for (int i = 0; i < COUNT_OF(heads); i++) {
+        write_toy("transformer.", 0, heads[i], 2);
+        notices_collect();
+        assert_toy_model("toy", 1);
+        assert_contains(notices_collected(), heads[i]);
+    }
+    const char *const parts[] = {"lm_head.bias", "transformer.adapter.weight", "base_model.h.0.lora_A.weight"};
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        write_toy("transformer.", 0, parts[i], 2);
+        assert_refused(try_model("toy"), parts[i]);
+    }
+}
+
+static void other_formats_are_named_with_the_way_on(void **state) {
+    (void)state;
+    const char *const models[][3] = {{"ckpt.pt", "a PyTorch pickle", "save_pretrained"},
+                                     {"pytorch_model.bin", "a PyTorch pickle", "save_pretrained"},
+                                     {"adapter_model.safetensors", "LoRA", "merge_and_unload"},
+                                     {"flax_model.msgpack", "Flax", "save_pretrained"},
+                                     {"small.gguf", "GGUF", "Hugging Face folder"}};
+    for (int i = 0; i < COUNT_OF(models); i++) {
+        assert_shell(0, "rm -rf bare with && mkdir bare with && echo {} >with/config.json");
+        assert_shell(0, "echo PK | tee bare/%s with/%s with/optimizer.pt", models[i][0], models[i][0]);
+        Path file = path_join("bare", models[i][0]);
+        const char *const names[] = {file.text, "bare", "with"};
+        for (int k = 0; k < COUNT_OF(names); k++) {
+            assert_refused(try_model(names[k]), models[i][0]);
+            assert_contains(status_message(), models[i][1]);
+            assert_contains(status_message(), models[i][2]);
+        }
+    }
+    write_toy("", 0, NULL, 0);
+    write_text("toy/adapter_config.json", "{}");
+    assert_refused(try_model("toy"), "LoRA");
+
+    Tokenizer *tokenizer;
+    assert_refused(source_open_tokenizer("char", &tokenizer), "--tokenizer bytes");
+    write_text("bare/meta.pkl", "");
+    assert_refused(source_open_tokenizer("bare", &tokenizer), "bare/meta.pkl is nanoGPT's table of characters");
+    write_text("spiece.model", "");
+    assert_refused(source_open_tokenizer("spiece.model", &tokenizer), "SentencePiece");
+}
+
 static void shards_may_differ_in_type(void **state) {
     (void)state;
     Draft draft = {0};
@@ -111,6 +157,9 @@ static void a_config_with_other_maths_is_refused_by_key(void **state) {
         {"scale_attn_weights", "false"},
         {"scale_attn_by_inverse_layer_idx", "true"},
         {"add_cross_attention", "true"},
+        {"is_causal", "false"},
+        {"sliding_window", "4"},
+        {"transformers_weights", "\"other.safetensors\""},
         {"tie_word_embeddings", "false"},
         {"pruned_heads", "{\"0\": [1]}"},
         {"quantization_config", "{}"},
@@ -139,7 +188,7 @@ static void a_config_has_defaults_and_aliases_and_round_trips(void **state) {
                               "\"num_hidden_layers\": 2, \"n_inner\": 7, \"layer_norm_epsilon\": 1.2345678e-3}");
     assert_ok(config_json_read(".", &config));
     assert_memory_equal(&config, (&(Config){50257, 9, 2, 5, 10, 7, .norm_epsilon = 1.2345678e-3F}), sizeof config);
-    assert_ok(config_json_write(".", &config, 50256));
+    assert_ok(config_json_write(".", &config, NULL));
     assert_ok(config_json_read(".", &again));
     assert_memory_equal(&config, &again, sizeof config);
 }
@@ -222,6 +271,8 @@ int main(void) {
         scratch_test(either_prefix_works_and_masks_are_skipped),
         scratch_test(the_head_must_be_the_embedding),
         scratch_test(missing_and_extra_tensors_are_named),
+        scratch_test(another_tasks_head_is_left_out_with_a_line),
+        scratch_test(other_formats_are_named_with_the_way_on),
         scratch_test(shards_may_differ_in_type),
         scratch_test(a_config_with_other_maths_is_refused_by_key),
         scratch_test(a_config_has_defaults_and_aliases_and_round_trips),

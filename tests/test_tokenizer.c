@@ -145,7 +145,7 @@ static void other_peoples_ids_and_spellings_are_followed(void **state) {
     assert_memory_equal(text, "[PAD é]", 8);
 
     assert_ok(file_write_json("small/vocab.json", json_object_get(model, "vocab")));
-    write_text("small/merges.txt", "\uFEFF#version: 0.2\r\nh e\r\n\r\nĠ t\r\nĠt he");
+    write_text("small/merges.txt", "\uFEFF#version: 0.2\rh e\r\n\r\nĠ t\nĠt he");
     write_text("small/tokenizer_config.json", "\uFEFF{\"model_max_length\": 1000000000000000019884624838656}\r\n");
     assert_ok(tokenizer_open_folder("small", &separate));
     assert_int_equal(tokenizer_fingerprint(separate), tokenizer_fingerprint(listed));

@@ -12,6 +12,7 @@ static int32_t random_token(const Bench *bench, int64_t index) {
 }
 
 static void open_sampler(Bench *bench) {
+    static const Rules no_rules;
     SampleSettings sampling = bench->settings.sampling;
     for (int i = 0; i < sampling.samples; i++) {
         arrput(bench->prompts, NULL);
@@ -19,7 +20,7 @@ static void open_sampler(Bench *bench) {
             arrput(arrlast(bench->prompts), random_token(bench, i * PROMPT_TOKENS + at));
     }
     sampling.samples = 1, sampling.ignore_eos = true;
-    bench->sampler = sampler_open(&bench->model, &sampling, bench->prompts, 0, bench->settings.seq);
+    bench->sampler = sampler_open(&bench->model, &sampling, bench->prompts, &no_rules, bench->settings.seq);
 }
 
 Status bench_open(Bench *bench, const Settings *given, int vocab, bool trains) {

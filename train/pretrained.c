@@ -3,29 +3,52 @@
 #include "base/memory.h"
 #include "data/dataset.h"
 
-static Status check_is_models_own(const Tokenizer *tokenizer, const char *name, const char *folder) {
-    AUTO(tokenizer_close) Tokenizer *own = NULL;
-    TRY(tokenizer_open_folder(folder, &own));
-    if (tokenizer_fingerprint(own) == tokenizer_fingerprint(tokenizer)) return OK;
+static Status check_agrees(const char *name, const Source *source, const Tokenizer *own) {
+    AUTO(tokenizer_close) Tokenizer *named = NULL;
+    Status opened = source_open_tokenizer_for(name, source, &named);
+    /* A resume needs nothing from that folder, of which an earlier ingot may have read less than this one does. */
+    if (source_is_resumed(source) && opened != OK) notice("%s; the checkpoint's tokenizer is used", status_message());
+    if (source_is_resumed(source) && (opened != OK || tokenizer_has_merges_of(own, named))) return OK;
+    TRY(opened);
+    if (tokenizer_reads_ids_of(own, named)) return OK;
     return fail_usage("--tokenizer %s is not the one that the model was trained with (%s, in %s)", name,
-                      tokenizer_name(own), folder);
+                      tokenizer_name(own), source_tokenizer_folder(source));
+}
+
+/* Tokens are often added to a model's tokenizer with no row for them, which is harmless until a text has one. */
+static Status check_fits(const Tokenizer *tokenizer, bool needs_end_of_text, int vocab) {
+    int needed =
+        (int)larger(tokenizer_ordinary_size(tokenizer), needs_end_of_text ? tokenizer_end_of_text(tokenizer) + 1 : 0);
+    if (needed <= vocab) return OK;
+    return fail("the %s tokenizer has %d ids and the model only %d; name its own with --tokenizer, or resize its "
+                "embeddings in transformers",
+                tokenizer_name(tokenizer), needed, vocab);
+}
+
+static bool is_plain_gpt2(const Tokenizer *tokenizer) {
+    return !strcmp(tokenizer_name(tokenizer), "gpt2") &&
+           tokenizer_size(tokenizer) == tokenizer_end_of_text(tokenizer) + 1;
 }
 
 Status choose_tokenizer(const Settings *settings, const Source *source, Tokenizer **tokenizer) {
     const char *own = source ? source_tokenizer_folder(source) : NULL;
     Path recorded;
-    if (settings->tokenizer) {
-        TRY(source_open_tokenizer(settings->tokenizer, tokenizer));
-        if (own) TRY(check_is_models_own(*tokenizer, settings->tokenizer, own));
+    if (settings->tokenizer && !own) {
+        TRY(source_open_tokenizer_for(settings->tokenizer, source, tokenizer));
     } else if (own || dataset_find_tokenizer(settings->data, &recorded)) {
         TRY(tokenizer_open_folder(own ? own : recorded.text, tokenizer));
+        /* prepare records GPT-2's by default, which says nothing about this model. */
+        if (source && !own && is_plain_gpt2(*tokenizer)) TRY(source_check_fits_gpt2_tokenizer(source));
     } else {
+        if (source) TRY(source_check_fits_gpt2_tokenizer(source));
         TRY(source_open_tokenizer("gpt2", tokenizer));
     }
-    if (source && tokenizer_size(*tokenizer) > source_config(source)->vocab)
-        return fail("the %s tokenizer has %d ids and the model only %d; name its own with --tokenizer",
-                    tokenizer_name(*tokenizer), tokenizer_size(*tokenizer), source_config(source)->vocab);
-    return OK;
+    if (!source) {
+        tokenizer_drop_opening_and_closing(*tokenizer); /* a new model meets neither in its documents */
+        return OK;
+    }
+    if (settings->tokenizer && own) TRY(check_agrees(settings->tokenizer, source, *tokenizer));
+    return check_fits(*tokenizer, !own || settings->data, source_config(source)->vocab);
 }
 
 Status choose_seq(Settings *settings, const Config *config) {

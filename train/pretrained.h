@@ -3,8 +3,8 @@
 #include "checkpoints/source.h"
 #include "train/settings.h"
 
-/* Opens --tokenizer, else the model's own, else the data's own, else GPT-2's. `source` may be NULL.
- * Refuses one that is not the model's own or has more ids than the model. */
+/* Opens the model's own tokenizer, else --tokenizer, else the data's own, else GPT-2's if that fits the model.
+ * `source` may be NULL. Refuses a --tokenizer that contradicts the model's own, and one with too many ids for it. */
 Status choose_tokenizer(const Settings *settings, const Source *source, Tokenizer **tokenizer);
 
 /* Sets settings->seq to the model's context, at most DEFAULT_SEQ, or checks that the one given fits it. */

@@ -34,8 +34,9 @@ static Status take_snapshot(Saver *saver, int64_t step) {
         vectors[i] = saver->copies + (ranks_is_first() ? i * model->params.elements : 0);
         TRY(model_gather(model, spaces[i], vectors[i]));
     }
-    saver->snapshot = (Snapshot){step,       &model->config,           &model->params,         saver->tokenizer,
-                                 vectors[0], {vectors[1], vectors[2]}, saver->snapshot.trainer};
+    saver->snapshot =
+        (Snapshot){step,       &model->config,           &model->params,          saver->tokenizer,
+                   vectors[0], {vectors[1], vectors[2]}, saver->snapshot.trainer, .generation = saver->generation};
     return OK;
 }
 

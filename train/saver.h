@@ -11,6 +11,7 @@ typedef struct {
     Journal *journal;
     Model *model;
     const Tokenizer *tokenizer;
+    const Generation *generation;
 
     float *copies; /* the weights and the moments, or this rank's share of one; NULL where they are saved in place */
     size_t copied_bytes;
@@ -20,7 +21,7 @@ typedef struct {
     double started_at, stalled, took; /* seconds */
 } Saver;
 
-/* The caller has set the first four fields. The copies' memory is taken now, so that no save can lack it. */
+/* The caller has set the first five fields. The copies' memory is taken now, so that no save can lack it. */
 Status saver_open(Saver *saver);
 void saver_close(Saver *saver);
 

@@ -47,9 +47,9 @@ static Status compile(Trainer *trainer, const Checkpoint *checkpoint) {
     Settings *settings = trainer->settings;
     Model *model = &trainer->model;
     if (settings->sample_every && (settings->seq > 1 || settings->sampling.prompts)) {
-        TRY(prompts_open(&trainer->prompts, &settings->sampling, trainer->tokenizer, settings->seq));
-        trainer->sampler = sampler_open(model, &settings->sampling, trainer->prompts.tokens,
-                                        tokenizer_end_of_text(trainer->tokenizer), settings->seq);
+        TRY(prompts_open(&trainer->prompts, &settings->sampling, trainer->tokenizer, &trainer->rules, settings->seq));
+        trainer->sampler =
+            sampler_open(model, &settings->sampling, trainer->prompts.tokens, &trainer->rules, settings->seq);
     }
     if (settings->hellaswag && (settings->val_every || !checkpoint->step))
         TRY(hellaswag_load(settings->hellaswag, trainer->tokenizer, model, settings->seq, &trainer->hellaswag));
@@ -71,6 +71,9 @@ Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint) {
         TRY(source_open(settings->init, &source));
     TRY(choose_tokenizer(settings, source, &trainer->tokenizer));
     TRY(choose_config(settings, source, tokenizer_size(trainer->tokenizer), &config));
+    trainer->generation =
+        generation_for_training(source ? source_generation(source) : NULL, &config, trainer->tokenizer);
+    trainer->rules = rules_open(&trainer->generation, trainer->tokenizer, config.vocab);
     TRY(model_open(&trainer->model, &config, &settings->machine));
     TRY(open_data(trainer, checkpoint, &config));
     int64_t identity = (int64_t)((dataset_fingerprint(trainer->data.train) + checkpoint->step) >> 1);
@@ -80,8 +83,8 @@ Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint) {
     if (settings->hellaswag && !settings->val_every) notice("with --val-every 0, --hellaswag is never scored");
     TRY(compile(trainer, checkpoint));
     trainer->health.vocab = config.vocab;
-    trainer->saver =
-        (Saver){trainer->folder->path.text, trainer->journal, &trainer->model, .tokenizer = trainer->tokenizer};
+    trainer->saver = (Saver){trainer->folder->path.text, trainer->journal, &trainer->model,
+                             .tokenizer = trainer->tokenizer, .generation = &trainer->generation};
     TRY(saver_open(&trainer->saver));
     TRY(source ? load_weights(&trainer->model, source) : model_initialise(&trainer->model, settings->seed));
     return checkpoint->step ? trainer_restore(trainer, checkpoint) : trainer_name_run(trainer);
@@ -96,6 +99,8 @@ void trainer_close(Trainer *trainer) {
     model_close_plan(&trainer->model, &trainer->plan);
     model_close(&trainer->model);
     run_data_close(&trainer->data);
+    rules_close(&trainer->rules);
+    generation_close(&trainer->generation);
     tokenizer_close(&trainer->tokenizer);
     json_decref(trainer->saved_settings);
 }

@@ -17,6 +17,8 @@ typedef struct {
     Journal *journal;
 
     Tokenizer *tokenizer;
+    Generation generation;
+    Rules rules;
     RunData data;
     int64_t spread_val_tokens; /* that a validation takes without --val-tokens, unless it is the last */
     Prompts prompts;

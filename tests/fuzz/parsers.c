@@ -84,6 +84,8 @@ static const Target TARGETS[] = {
     {"npy", "shard.npy", read_shard, NULL},
     {"merges", "small/merges.txt", read_tokenizer, "small"},
     {"tokenizer", "saved/tokenizer.json", read_tokenizer, "saved"},
+    {"tokenizer-config", "saved/tokenizer_config.json", read_tokenizer, "saved"},
+    {"generation", "sharded/generation_config.json", read_model, "sharded"},
     {"hellaswag", "items.jsonl", read_hellaswag, NULL},
     {"llmc-hellaswag", "items.bin", read_hellaswag, NULL},
     {"jsonl", "documents.jsonl", read_documents, NULL},
@@ -102,6 +104,7 @@ static void write_models(void) {
     assert_ok(folder_create("sharded"));
     copy_file(CHECKPOINT "/config.json", "model/config.json");
     copy_file(CHECKPOINT "/config.json", "sharded/config.json");
+    copy_file(CHECKPOINT "/generation_config.json", "sharded/generation_config.json");
     copy_file(CHECKPOINT "/model.safetensors", "model/model.safetensors");
     copy_file(CHECKPOINT "/model.safetensors", "sharded/a.safetensors");
     write_text("sharded/model.safetensors.index.json", "{\"weight_map\": {\"wte.weight\": \"a.safetensors\"}}");

@@ -24,7 +24,7 @@ def main(checkpoint: str, out: Path) -> None:
     assert config.embd_pdrop == config.attn_pdrop == config.resid_pdrop == 0
 
     generate = transformers.pipeline("text-generation", model=checkpoint, device="cpu")
-    assert generate("Hé", max_new_tokens=4)[0]["generated_text"].startswith("Hé")
+    assert generate("Hé")[0]["generated_text"].startswith("Hé")
 
     for dtype in ("float32", "float16", "bfloat16"):
         model.to(getattr(torch, dtype)).save_pretrained(out / dtype, max_shard_size="4KB")
