@@ -166,13 +166,14 @@ static Status refuse_header(const Header *header, const char *field) {
                 list);
 }
 
-/* A header may have spaces that its rows lack, and then the spaces in those rows are text. */
-static bool first_row_is_padded(const Table *table, Excerpt text) {
-    Dialect unpadded = {.delimiter = table->dialect.delimiter, .quoting = QUOTES_ENCLOSE};
-    AUTO(csv_rows_close) Rows rows = csv_rows_open(unpadded, csv_rows_cut(unpadded, text));
-    for (bool has_cell = false; !has_cell;)
-        if (!excerpt_size(rows.rest) || csv_table_next(table, &rows, &has_cell)) return true;
-    return csv_rows_cell_count(&rows) > 1 && excerpt_starts_with(csv_rows_cell(&rows, 1), ' ');
+/* A header may have spaces that its rows lack, and then the spaces in those rows are text. The first row without
+ * quotes decides, since some programs put no space before a quote. */
+static bool rows_are_padded(Dialect dialect, Excerpt text) {
+    AUTO(csv_rows_close) Rows rows = csv_rows_open(dialect, csv_rows_cut(dialect, text));
+    while (excerpt_size(rows.rest) && csv_rows_next(&rows) == OK)
+        if (filled_cells(&rows) > 1 && !excerpt_has(rows.row, '"'))
+            return has_space_after_each(rows.row, dialect.delimiter);
+    return true;
 }
 
 Status csv_table_open(Excerpt *start, const char *field, char usual_delimiter, Table *table) {
@@ -183,7 +184,7 @@ Status csv_table_open(Excerpt *start, const char *field, char usual_delimiter, T
     bool is_empty = start->ends_file && !table->columns && !header.is_broken;
     if (table->matches == 1 || is_empty) {
         start->start = header.rows.rest.start;
-        if (table->dialect.is_padded) table->dialect.is_padded = first_row_is_padded(table, *start);
+        if (table->dialect.is_padded) table->dialect.is_padded = rows_are_padded(table->dialect, *start);
         return OK;
     }
     if (header.rows.row.start) start->start = header.rows.row.start;

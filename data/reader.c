@@ -64,6 +64,7 @@ static Format choose_format(ReadMode mode, InputKind kind, Excerpt start, const 
     if (mode == READ_FORMAT_1) return is_json ? FORMAT_LINES : FORMAT_PLAIN;
     if (kind == INPUT_TEXT) return FORMAT_TEXT;
     if (kind == INPUT_CSV || kind == INPUT_TSV) return FORMAT_TABLE;
+    if (kind == INPUT_JSON && !json_values_start_with_object(start)) return FORMAT_JSON;
     if (is_json || json_values_start_with_array(start))
         return json_values_ignore_lines(start) ? FORMAT_JSON : FORMAT_LINES;
     return csv_table_is_evident(start, field) ? FORMAT_TABLE : FORMAT_TEXT;

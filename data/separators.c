@@ -28,6 +28,13 @@ static Search search_open(const Tokenizer *tokenizer, Excerpt text) {
 
 static void search_close(Search *search) { arrfree(search->own_spelling); }
 
+/* Returns `end` if it is not there. Its first byte is rare in text, which makes this faster than memmem. */
+static const char *find_spelling(const Spelling *spelling, const char *at, const char *end) {
+    for (; (at = memchr(at, *spelling->text, end - at)); at++)
+        if ((size_t)(end - at) >= spelling->size && !memcmp(at, spelling->text, spelling->size)) return at;
+    return end;
+}
+
 /* The first separator from `at` on, which must not go back between calls. With none, it is empty, at the text's end. */
 static Excerpt next_separator(Search *search, const char *at) {
     const char *end = search->text.end;
@@ -35,10 +42,7 @@ static Excerpt next_separator(Search *search, const char *at) {
     for (int i = 0; i < COUNT_OF(search->spellings); i++) {
         Spelling *spelling = &search->spellings[i];
         if (!spelling->size) continue;
-        if (!spelling->found || spelling->found < at) {
-            const char *found = memmem(at, end - at, spelling->text, spelling->size);
-            spelling->found = found ? found : end;
-        }
+        if (!spelling->found || spelling->found < at) spelling->found = find_spelling(spelling, at, end);
         if (spelling->found < first.start)
             first = (Excerpt){.start = spelling->found, .end = spelling->found + spelling->size};
     }

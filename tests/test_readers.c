@@ -228,7 +228,8 @@ static void tables_give_their_column(void **state) {
     assert_cases(
         assert_reads, {"a.csv", "id,text\n1,'a, ''b''\nc'\n2, d \n", both},
         {"a.CSV", "\uFEFFText;id\r\n'a, ''b''\r\nc';1,5\r\n d ;2", both},
-        {"a.csv", "id\t TEXT \r1\t'a, ''b''\rc'\r2\t d \r", both},
+        {"a.csv", "id\t TEXT \r1\t'a, ''b''\rc'\r2\td \r3\t e\r", "^a, 'b'\nc^d ^ e"},
+        {"a.csv", "id, text\n1,'a, b'\n2, c\n", "^a, b^c"},
         {"a.tsv", "'id','text'\n'1','a, ''b''\nc' \n'2',' d '", both},
         {"a.csv", "id|text\n1|'a, ''b''\nc'\n2| d \n", both}, {"a.csv", "id, text\n1, 'a, ''b''\nc'\n2, ' d '\n", both},
         {"a.csv", "sep=:\nid:text\n1:'a, ''b''\nc'\n2: d \n", both},
@@ -316,6 +317,7 @@ static void bad_json_is_refused_with_its_line_and_item(void **state) {
                  {"a.json", "[{'text':'say 'no' now'}]", "line 1: item 1: not valid JSON"},
                  {"a.json", "['a', 'C:\\users']", "item 2: not valid JSON: a string has the bad escape"},
                  {"a.json", "['a']\noops", "line 2: not valid JSON: only an object or an array"},
+                 {"a.json", "// notes\n['a']", "line 1: not valid JSON: only an object or an array"},
                  {"a.json", "[['a']]", "item 1: neither an object nor a string"},
                  {"a.json", "[{'text':'a'},{'body':'b'}]", "line 1: item 2: no field 'text'; the text fields here are"},
                  {"a.json", "{\n'data': [{'text':'a'}]}", "the records inside 'data' have it; jq"},
