@@ -5,6 +5,7 @@
 #include "checkpoints/manifest.h"
 #include "cli/options.h"
 #include "data/hellaswag.h"
+#include "data/reader.h"
 #include "data/signature.h"
 #include "tests/data_support.h"
 #include "tests/models.h"
@@ -56,16 +57,49 @@ static void read_tokenizer(const char *folder) {
     if (memcmp(parts, whole, arrlen(whole) * sizeof *whole) != 0) abort();
 }
 
-static Tokenizer *bytes_tokenizer;
+static Tokenizer *bytes_tokenizer, *small_tokenizer;
 
 static void read_hellaswag(const char *path) {
     AUTO(hellaswag_close) HellaswagItem *items = NULL;
     hellaswag_open(path, bytes_tokenizer, VOCAB, &items);
 }
 
+static void encode_piece(void *context, Piece piece) {
+    Token **tokens = context;
+    if (piece.starts_document) arrput(*tokens, tokenizer_end_of_text(small_tokenizer));
+    tokenizer_encode(small_tokenizer, piece.text.start, excerpt_size(piece.text), SPECIALS_AS_TEXT, tokens);
+}
+
+/* Reads a passage again as if it had arrived `step` bytes at a time. */
+static Status encode_in_steps(const Passage *whole, int64_t step, Token **tokens) {
+    Bookmark bookmark = whole->start;
+    Excerpt rest = passage_text(whole);
+    for (const char *arrived = rest.start; excerpt_size(rest);) {
+        arrived += smaller(step, rest.end - arrived);
+        AUTO(passage_close) Passage part = {0};
+        TRY(passage_cut(&bookmark, excerpt_before(rest, arrived), &part));
+        if (!part.text) continue;
+        TRY(bookmark_check(&part.start, passage_text(&part)));
+        TRY(passage_visit_documents(&part, encode_piece, tokens));
+        rest.start += arrlen(part.text);
+    }
+    return OK;
+}
+
+/* Wherever a file is cut into passages, it must give the same tokens, or be refused alike. */
 static void read_documents(const char *path) {
-    AUTO(dataset_close) Dataset *dataset = NULL;
-    data_open(ARGUMENTS(path), bytes_tokenizer, VOCAB, &dataset);
+    reader_has_field(path, "text");
+    AUTO(reader_close) Reader *reader = NULL;
+    AUTO(passage_close) Passage whole = {0};
+    if (reader_open(path, READ_DOCUMENTS, "text", small_tokenizer, &reader) || reader_next(reader, &whole)) return;
+    if (!whole.ends_file || bookmark_check(&whole.start, passage_text(&whole))) return;
+    AUTO_ARRAY Token *expected = NULL;
+    AUTO_ARRAY Token *tokens = NULL;
+    Status status = passage_visit_documents(&whole, encode_piece, &expected);
+    if (encode_in_steps(&whole, 1 + arrlen(whole.text) % 23, &tokens) != status) abort();
+    if (status != OK) return;
+    if (arrlen(tokens) != arrlen(expected)) abort();
+    if (tokens && expected && memcmp(tokens, expected, arrlen(tokens) * sizeof *tokens) != 0) abort();
 }
 
 typedef struct {
@@ -89,6 +123,11 @@ static const Target TARGETS[] = {
     {"hellaswag", "items.jsonl", read_hellaswag, NULL},
     {"llmc-hellaswag", "items.bin", read_hellaswag, NULL},
     {"jsonl", "documents.jsonl", read_documents, NULL},
+    {"json", "documents.json", read_documents, NULL},
+    {"csv", "documents.csv", read_documents, NULL},
+    {"tsv", "documents.tsv", read_documents, NULL},
+    {"text", "documents.txt", read_documents, NULL},
+    {"unnamed", "documents", read_documents, NULL},
 };
 static const Target *target;
 
@@ -124,9 +163,9 @@ static void write_data(void) {
     data_write_shard("shard.bin", 20, 1, 3);
     const char npy[] = "\x93NUMPY\1\0\x3A\0{'descr': '<u2', 'fortran_order': False, 'shape': (2,), }\n\1\0\2";
     assert_ok(file_write("shard.npy", npy, sizeof npy));
-    AUTO(tokenizer_close) Tokenizer *small = data_small_tokenizer();
+    small_tokenizer = data_small_tokenizer();
     assert_ok(folder_create("saved"));
-    assert_ok(tokenizer_save(small, "saved"));
+    assert_ok(tokenizer_save(small_tokenizer, "saved"));
     write_text("items.jsonl", "{\"ctx\": \"Q\", \"endings\": [\"a\", \"b\", \"c\", \"d\"], \"label\": 2}\n");
     const struct {
         int32_t header[256];
@@ -135,6 +174,11 @@ static void write_data(void) {
     assert_ok(file_write("items.bin", &items, sizeof items));
     write_text("documents.jsonl",
                "{\"id\": [1.5, {\"a\": NaN}], \"text\": \"é\\n\\ud83d\\ude00\"}\r\n{\"text\": \"\"}");
+    write_text("documents.json", "[\n {\"id\": [1],\n  \"text\": \"é\\\"]\"}, \"b\"\n]\n{\"text\": \"\"}");
+    write_text("documents.csv", "sep=;\r\nid; Text;\r\n1; \"a;\n\"\"é\"\"\" ;\r\n;;\r\n2; 5\" b;");
+    write_text("documents.tsv", "id\ttext\n1\t\"a\"\n2\t\"b\n3\tc\"\n4\tsay \"é\"\n");
+    write_text("documents.txt", "<|endoftext|>\nthe cat's\n <|endoftext|>\r\n<|endoftext|>\n\né<|endoftext|> 12\n");
+    write_text("documents", "id,text\n1,\"[\"\"a\"\", \"\"b\"\"]\"\n[\"a\", {\"text\": \"b\"}]");
 }
 
 int LLVMFuzzerInitialize(const int *count, char ***words) {
