@@ -1,14 +1,19 @@
 /* A stretch of a file that is being read, whose line ends are all \n. It owns nothing and has no NUL after it. */
 #pragma once
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <string.h>
+
+#include "base/memory.h"
 
 typedef struct {
     const char *start, *end;
     bool ends_file; /* nothing more will follow */
 } Excerpt;
+
+/* All of a growable array, which may be NULL. */
+static inline Excerpt excerpt_of_array(const char *array, bool ends_file) {
+    const char *start = array ? array : "";
+    return (Excerpt){.start = start, .end = start + arrlen(array), .ends_file = ends_file};
+}
 
 static inline size_t excerpt_size(Excerpt text) { return text.end - text.start; }
 

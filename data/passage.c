@@ -49,10 +49,7 @@ Status passage_cut(Bookmark *bookmark, Excerpt text, Passage *passage) {
 
 void passage_close(Passage *passage) { arrfree(passage->text); }
 
-Excerpt passage_text(const Passage *passage) {
-    return (Excerpt){
-        .start = passage->text, .end = passage->text + arrlen(passage->text), .ends_file = passage->ends_file};
-}
+Excerpt passage_text(const Passage *passage) { return excerpt_of_array(passage->text, passage->ends_file); }
 
 Status passage_visit_lines(const Passage *passage, LineVisitor *visit, void *context) {
     for (Excerpt rest = passage_text(passage); excerpt_size(rest);) {
@@ -73,8 +70,7 @@ typedef struct {
 } Visit;
 
 static void visit_string(const Visit *visit, const char *string, bool is_field) {
-    const char *start = string ? string : "";
-    Excerpt text = {.start = start, .end = start + arrlen(string)};
+    Excerpt text = excerpt_of_array(string, false);
     visit->visit(visit->context, (Piece){.text = text, .starts_document = true, .is_field = is_field});
 }
 

@@ -51,10 +51,7 @@ static Status read_more(Reader *reader) {
     return OK;
 }
 
-static Excerpt pending_text(const Reader *reader) {
-    return (Excerpt){
-        .start = reader->pending, .end = reader->pending + arrlen(reader->pending), .ends_file = reader->ended};
-}
+static Excerpt pending_text(const Reader *reader) { return excerpt_of_array(reader->pending, reader->ended); }
 
 static Format choose_format(ReadMode mode, InputKind kind, Excerpt start, const char *field) {
     if (mode == READ_EXACT) return FORMAT_PLAIN;
