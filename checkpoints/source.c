@@ -159,9 +159,9 @@ Status source_open_tokenizer_for(const char *name, const Source *model, Tokenize
         *tokenizer = tokenizer_open_bytes();
         return OK;
     }
-    if (!path_exists(name) && !fnmatch("@(char?(acter)?(s)|byte)?([-_]level)", name, FNM_EXTMATCH | FNM_CASEFOLD))
+    if (!path_exists(name) && !fnmatch("char?(acter)?(s)?([-_]level)", name, FNM_EXTMATCH | FNM_CASEFOLD))
         return fail_usage(
-            "--tokenizer %s: ingot has no character-level tokenizer of that name; --tokenizer bytes gives "
+            "--tokenizer %s: ingot has no character-level tokenizer like nanoGPT's. --tokenizer bytes gives "
             "each byte an id, which for ASCII text is each character",
             name);
     AUTO(source_close) Source *source = memory_zeroed(1, sizeof *source);

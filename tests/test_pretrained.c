@@ -162,6 +162,15 @@ static void a_model_with_no_tokenizer_gets_gpt2s_only_if_that_fits(void **state)
     assert_shell(0, OFFLINE_SAMPLE "larger --tokenizer gpt2");
 }
 
+static void shards_of_gpt2s_ids_do_not_choose_that_tokenizer_for_another_model(void **state) {
+    (void)state;
+    Path gpt2 = repository_path("../shared/data/gpt2");
+    if (!path_exists(gpt2.text)) skip();
+    write_model("larger", 52000, "{\"eos_token_id\": 2}");
+    assert_shell(0, "ingot prepare text.txt --tokenizer '%s' --out shards", gpt2.text);
+    assert_fails(1, "its vocab_size is 52000", EVAL "--from larger --data shards");
+}
+
 static void a_named_tokenizer_with_no_config_takes_the_models_end_of_text(void **state) {
     (void)state;
     write_model("model", 277, "{\"eos_token_id\": 276}");
@@ -206,6 +215,7 @@ int main(void) {
         runs_test(a_named_tokenizer_must_agree_and_the_models_own_is_used),
         runs_test(a_resume_keeps_its_tokenizer_whatever_the_named_folder_has_gained),
         runs_test(a_model_with_no_tokenizer_gets_gpt2s_only_if_that_fits),
+        runs_test(shards_of_gpt2s_ids_do_not_choose_that_tokenizer_for_another_model),
         runs_test(a_named_tokenizer_with_no_config_takes_the_models_end_of_text),
         runs_test(a_checkpoint_tells_other_tools_its_context),
         runs_test(transformers_pipeline_generates_from_a_checkpoint_with_its_tokens),
