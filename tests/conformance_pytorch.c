@@ -131,7 +131,8 @@ static void assert_greedy(const Fixture *fixture, const Subject *subject, Sample
     settings.max_new_tokens = (int)json_array_size(json_array_get(expected, 0));
     AUTO(model_close) Model model;
     assert_ok(model_open(&model, &fixture->config, &subject->machine));
-    AUTO(sampler_close) Sampler *sampler = sampler_open(&model, &settings, prompts, 0, fixture->config.context);
+    const Rules no_rules = {0};
+    AUTO(sampler_close) Sampler *sampler = sampler_open(&model, &settings, prompts, &no_rules, fixture->config.context);
     assert_ok(sampler_plan(sampler, ROWS, NULL)); /* fewer rows than prompts */
     assert_ok(model_allocate(&model));
     assert_ok(load_weights(&model, fixture->initial));
