@@ -141,8 +141,10 @@ Token *generation_ids(const Generation *generation, const char *key, int vocab) 
 
 Token *generation_end_ids(const Generation *generation, const Tokenizer *tokenizer, int vocab) {
     Token *ids = generation_ids(generation, "eos_token_id", vocab);
-    if (!json_object_get(generation->keys, "eos_token_id") && tokenizer_end_of_text(tokenizer) < vocab)
-        arrput(ids, tokenizer_end_of_text(tokenizer));
+    /* Giving a tokenizer a new eos_token leaves the old id in the model's config, and the model then ends on the new.
+     */
+    bool never_ends = json_is_null(json_object_get(generation->keys, "eos_token_id"));
+    if (!never_ends && tokenizer_end_of_text(tokenizer) < vocab) arrput(ids, tokenizer_end_of_text(tokenizer));
     return ids;
 }
 

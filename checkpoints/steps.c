@@ -65,7 +65,8 @@ static Status hold_and_read(const char *folder, Checkpoint *checkpoint) {
 static Status hold_target(const char *named, Checkpoint *checkpoint) {
     for (Path tried = {""}, target;; tried = target) {
         /* A link that a save has just moved on from leads nowhere, and a second look finds the new one. */
-        if (!realpath(named, target.text) && !realpath(named, target.text)) return fail_errno("cannot read %s", named);
+        if (!realpath(named, target.text) && !realpath(named, target.text)) /* NOLINT(misc-redundant-expression) */
+            return fail_errno("cannot read %s", named);
         if (!strcmp(target.text, tried.text)) return FAILED;
         if (hold_and_read(target.text, checkpoint) == OK) return OK;
     }

@@ -90,12 +90,19 @@ static Specials specials_of(ReadMode mode) {
     return mode == READ_FORMAT_1 ? SPECIALS_AS_TEXT : SPECIALS_BUT_END_OF_TEXT;
 }
 
+/* A prompt starts with the tokenizer's bos, so a model must meet it at the start of each document too. */
+static void start_document(const Documents *documents, Token **tokens) {
+    Token end_of_text = tokenizer_end_of_text(documents->tokenizer);
+    arrput(*tokens, end_of_text);
+    EACH (token, tokenizer_opening(documents->tokenizer))
+        if (*token != end_of_text && documents->mode != READ_FORMAT_1) arrput(*tokens, *token);
+}
+
 static void encode_piece(void *context, Piece piece) {
     Job *job = context;
     const Documents *documents = job->documents;
     job->found_records |= piece.is_field;
-    if (piece.starts_document && documents->mode != READ_EXACT)
-        arrput(job->tokens, tokenizer_end_of_text(documents->tokenizer));
+    if (piece.starts_document && documents->mode != READ_EXACT) start_document(documents, &job->tokens);
     tokenizer_encode(documents->tokenizer, piece.text.start, excerpt_size(piece.text), specials_of(documents->mode),
                      &job->tokens);
 }

@@ -91,6 +91,13 @@ static Status take_item(Mapping *rest, Collection *collection) {
     return check_item(item, collection->vocab);
 }
 
+/* True with added tokens or another end-of-text too, which a fingerprint would tell apart. */
+static bool gives_gpt2_ids(const Tokenizer *tokenizer) {
+    AUTO_ARRAY Token *tokens = NULL;
+    tokenizer_encode(tokenizer, " gazed", strlen(" gazed"), SPECIALS_AS_TEXT, &tokens);
+    return tokens[0] == 50255; /* its last merge */
+}
+
 static Status read_llmc(const char *path, Collection *collection) {
     AUTO(file_unmap) Mapping file = {0};
     TRY(file_map(path, &file));
@@ -102,8 +109,9 @@ static Status read_llmc(const char *path, Collection *collection) {
     for (int i = 0; i < count; i++)
         if (take_item(&rest, collection)) return fail_within("%s, item %d of %d", path, i + 1, count);
     if (rest.size) return fail("%s has more than the %d items that its header promises", path, count);
-    if (strcmp(tokenizer_name(collection->tokenizer), "gpt2") != 0)
-        notice("%s holds ids, normally GPT-2's; with another tokenizer, give HellaSwag as JSONL", path);
+    /* Under the bytes tokenizer, GPT-2's ids have been refused as outside the vocabulary. */
+    if (strcmp(tokenizer_name(collection->tokenizer), "bytes") != 0 && !gives_gpt2_ids(collection->tokenizer))
+        return fail("%s holds GPT-2's ids; with another tokenizer, give HellaSwag as JSONL", path);
     return OK;
 }
 

@@ -55,6 +55,8 @@ static void llmc_files_are_read_and_checked(void **state) {
     assert_tokens(items[0].context, 500, 501);
     assert_tokens(items[0].endings[2], 12, 13, 14);
     assert_refused(open_items("items.bin", 501, &refused), "items.bin, item 1 of 1: id 501 is outside");
+    AUTO(tokenizer_close) Tokenizer *other = data_small_tokenizer();
+    assert_refused(hellaswag_open("items.bin", other, 502, &refused), "with another tokenizer");
 
     for (size_t size = 1024; size < sizeof file; size += 5) {
         assert_ok(file_write("items.bin", &file, size));

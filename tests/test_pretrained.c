@@ -90,6 +90,23 @@ static void a_prompt_has_special_ids_and_the_bos_that_its_model_expects(void **s
     assert_prompt_length("new", "<USER>a<|endoftext|>", 3); /* a model trained from the start here has met no <BOS> */
 }
 
+static void a_document_starts_as_a_prompt_does(void **state) {
+    (void)state;
+    write_fine_tune(282);
+    assert_shell(0, "printf '<USER>' | ingot prepare - --tokenizer model --val-fraction 0 --out shards >/dev/null && "
+                    "od -An -tu2 -j1024 shards/train_000000.bin | xargs");
+    assert_string_equal(shell_output(), "277 278 280\n");
+}
+
+/* The config's ids are still those from before the tokenizer got <EOS>. */
+static void a_sample_ends_at_the_tokenizers_new_end_of_text(void **state) {
+    (void)state;
+    write_fine_tune(282);
+    write_text("model/generation_config.json", "{\"eos_token_id\": 276}");
+    assert_shell(0, SAMPLE "--from model --prompt a --top-k 0 --samples 100 --json --ignore-eos | grep -qw 277,");
+    assert_shell(1, SAMPLE "--from model --prompt a --top-k 0 --samples 100 --json | grep -E '[[ ]277[],]'");
+}
+
 static void a_token_with_no_row_is_refused_only_where_it_is_used(void **state) {
     (void)state;
     write_fine_tune(281);
@@ -211,6 +228,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         runs_test(what_init_read_is_kept_across_a_resume_and_quantize),
         runs_test(a_prompt_has_special_ids_and_the_bos_that_its_model_expects),
+        runs_test(a_document_starts_as_a_prompt_does),
+        runs_test(a_sample_ends_at_the_tokenizers_new_end_of_text),
         runs_test(a_token_with_no_row_is_refused_only_where_it_is_used),
         runs_test(a_named_tokenizer_must_agree_and_the_models_own_is_used),
         runs_test(a_resume_keeps_its_tokenizer_whatever_the_named_folder_has_gained),

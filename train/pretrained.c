@@ -44,7 +44,7 @@ Status choose_tokenizer(const Settings *settings, const Source *source, Tokenize
         TRY(source_open_tokenizer("gpt2", tokenizer));
     }
     if (!source) {
-        tokenizer_drop_opening_and_closing(*tokenizer); /* a new model meets neither in its documents */
+        tokenizer_drop_opening_and_closing(*tokenizer); /* a new model has no use for them */
         return OK;
     }
     if (settings->tokenizer && own) TRY(check_agrees(settings->tokenizer, source, *tokenizer));
