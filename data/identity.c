@@ -47,59 +47,64 @@ bool file_contains(const char *path, const char *part) {
            memmem(whole.bytes, whole.size, wanted.bytes, smaller((int64_t)wanted.size, DIGESTED_BYTES));
 }
 
+/* The maps have strings as keys, since stb_ds shifts signed bytes when it hashes any other kind. */
 typedef struct {
-    uint64_t device, number;
-} Inode;
+    char text[40];
+} Key;
 
 struct FileSetInode {
-    Inode key;
+    char *key;
 };
 
 /* The set's files of one size. They are digested only once another file of that size is looked for. */
 struct FileSetSize {
-    int64_t key;
+    char *key;
     const char **waiting; /* growable arrays */
     FileDigest *digests;
 };
 
 void file_set_close(FileSet *set) {
-    for (int64_t i = 0; i < hmlen(set->sizes); i++) {
+    for (int64_t i = 0; i < shlen(set->sizes); i++) {
         arrfree(set->sizes[i].waiting);
         arrfree(set->sizes[i].digests);
     }
-    hmfree(set->sizes);
-    hmfree(set->inodes);
+    shfree(set->sizes);
+    shfree(set->inodes);
 }
 
-static bool find_inode(const char *path, Inode *inode) {
+static bool find_keys(const char *path, Key *inode, Key *size) {
     struct stat about;
     if (stat(real_name(path), &about)) return false;
-    *inode = (Inode){about.st_dev, about.st_ino};
+    snprintf(inode->text, sizeof inode->text, "%jx:%jx", (uintmax_t)about.st_dev, (uintmax_t)about.st_ino);
+    snprintf(size->text, sizeof size->text, "%jx", (uintmax_t)about.st_size);
     return true;
 }
 
 bool file_set_has(FileSet *set, const char *path) {
-    Inode inode;
-    return hmlen(set->inodes) && find_inode(path, &inode) && hmgeti(set->inodes, inode) >= 0;
+    Key inode, size;
+    return set->inodes && find_keys(path, &inode, &size) && shgeti(set->inodes, inode.text) >= 0;
 }
 
 bool file_set_add(FileSet *set, const char *path) {
-    Inode inode;
-    if (!find_inode(path, &inode)) return true;
-    if (hmgeti(set->inodes, inode) >= 0) return false;
-    hmputs(set->inodes, (struct FileSetInode){inode});
-    int64_t size = size_of(path);
-    if (hmgeti(set->sizes, size) < 0) hmputs(set->sizes, (struct FileSetSize){.key = size});
-    struct FileSetSize *alike = hmgetp(set->sizes, size);
+    Key inode, size;
+    if (!find_keys(path, &inode, &size)) return true;
+    if (!set->inodes) {
+        sh_new_arena(set->inodes);
+        sh_new_arena(set->sizes);
+    }
+    if (shgeti(set->inodes, inode.text) >= 0) return false;
+    shputs(set->inodes, (struct FileSetInode){inode.text});
+    if (shgeti(set->sizes, size.text) < 0) shputs(set->sizes, (struct FileSetSize){.key = size.text});
+    struct FileSetSize *alike = shgetp(set->sizes, size.text);
     arrput(alike->waiting, path);
     return true;
 }
 
 bool file_set_has_copy(FileSet *set, const char *path) {
-    if (!hmlen(set->inodes)) return false;
-    if (file_set_has(set, path)) return true;
-    int64_t size = size_of(path);
-    struct FileSetSize *alike = hmgetp_null(set->sizes, size);
+    Key inode, size;
+    if (!set->inodes || !find_keys(path, &inode, &size)) return false;
+    if (shgeti(set->inodes, inode.text) >= 0) return true;
+    struct FileSetSize *alike = shgetp_null(set->sizes, size.text);
     if (!alike) return false;
     while (arrlen(alike->waiting)) arrput(alike->digests, file_digest(arrpop(alike->waiting)));
     return file_is_among(path, alike->digests);

@@ -20,7 +20,7 @@ static void remark_on(Selection *selection, const Omission *omission) {
 }
 
 static void notice_skipped(const Inputs *inputs) {
-    if (!inputs->skipped) return;
+    if (arrlen(inputs->skipped) == 0) return;
     AUTO_FREE char *name = inputs_name(inputs->skipped[0], arrlen(inputs->skipped));
     notice("skipped %s; to read such files, name them or use a quoted glob", name);
 }
@@ -105,9 +105,8 @@ static Status choose_training_file(Choosing *choosing, const Input *file, Select
         arrput(selection->left_out, file_digest(file->path));
     } else if (is_val) {
         return fail_usage("the run trains on %s, so that cannot be its validation data", input_name(file->path));
-    } else if (!file->is_named && file_set_has(&choosing->other_splits, file->path)) {
-        omit(&choosing->repeats, file);
-    } else if (file_set_add(&choosing->taken, file->path)) {
+    } else if ((file->is_named || !file_set_has(&choosing->other_splits, file->path)) &&
+               file_set_add(&choosing->taken, file->path)) {
         inputs_append(&selection->train, file);
     } else {
         omit(&choosing->repeats, file);
