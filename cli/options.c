@@ -61,7 +61,7 @@ const Option OPTIONS[] = {
      "Defaults for the options below (classic: AdamW and cosine; fast: Muon and wsd)", WORDS("classic", "fast")},
     {"optimizer", NULL, WORD, AT(run.optimizer), T | B, FIXED, "For the blocks' matrices; the rest always take AdamW",
      WORDS("adamw", "muon")},
-    {"lr", "RATE", REAL, AT(run.lr), T, FIXED, "The peak learning rate (6e-4; 1e-4 x 768 / width with --init)", 0, 1e30, NULL},
+    {"lr", "RATE", REAL, AT(run.lr), T, FIXED, "The peak learning rate (6e-4; with --init, 5e-5 to 1e-4 at width 768)", 0, 1e30, NULL},
     {"embedding-lr", "RATE", REAL, AT(run.embedding_lr), T, FIXED, "The embeddings' peak rate (lr)", 0, 1e30, NULL},
     {"min-lr", "RATE", REAL, AT(run.min_lr), T, FIXED, "The last step's rate (lr / 10)", 0, 1e30, NULL},
     {"warmup", "N", INTEGER, AT(run.warmup), T, FIXED, "Steps of linear warm-up (steps / 10, at most 700)", 0, MANY, NULL},

@@ -35,7 +35,7 @@ static void fine_tuning_suits_the_data_and_improves_the_model(void **state) {
     (void)state;
     assert_shell(0, BASE " && head -c 9000 text.txt | sed 's/cat/cow/g' >new.txt && " TUNE "--data new.txt --out run");
     assert_contains(shell_output(), "(0 fill no row), bytes tokenizer; 2.00 passes in all");
-    assert_contains(shell_output(), "as 1 x (1, 256); AdamW, peak rate 0.0008");
+    assert_contains(shell_output(), "as 1 x (1, 256); AdamW, peak rate 0.0004");
     assert_contains(shell_output(), "the validation loss went from");
     const json_t *val = runs_records("run", "val");
     assert_int_equal(runs_number(val, 0, "step"), 0);

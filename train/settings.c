@@ -25,7 +25,8 @@ Config settings_config(const Settings *settings, int vocab) {
 static int within(int value, int least, int most) { return (int)smaller(larger(value, least), most); }
 
 /* The fine-tuning defaults come from the runs in docs/fine-tuning.md. */
-#define FINE_TUNING_RATE 1e-4 /* at GPT-2's width */
+#define FINE_TUNING_RATE 1e-4 /* at GPT-2's width, for steps of at least FULL_RATE_TOKENS */
+enum { FULL_RATE_TOKENS = 2048 };
 enum { FEWEST_FINE_TUNING_ROWS = 8, SHORTEST_FINE_TUNING_ROW = 64, FEWEST_STEPS_AN_EPOCH = 100 };
 enum { FINE_TUNING_EPOCHS = 2, MOST_TOKENS_REPEATED = 10000000 };
 enum { FEWEST_DEFAULT_STEPS = 100, MOST_STEPS = 1000000000 };
@@ -53,9 +54,14 @@ void settings_choose_steps(Settings *settings, int64_t epoch_rows) {
     settings->steps = (int)smaller(steps, MOST_STEPS);
 }
 
+/* A smaller step's gradient is noisier, so it gets down to half of the rate. */
+static double fine_tuning_rate(int64_t tokens_per_step) {
+    return FINE_TUNING_RATE * fmin(fmax(sqrt((double)tokens_per_step / FULL_RATE_TOKENS), 0.5), 1);
+}
+
 static double default_rate(const Settings *settings, const Config *config) {
     if (!settings->init && settings->recipe == RECIPE_CLASSIC) return 6e-4;
-    double at_width_768 = settings->init ? FINE_TUNING_RATE : 3e-3;
+    double at_width_768 = settings->init ? fine_tuning_rate(settings->tokens_per_step) : 3e-3;
     return at_width_768 * 768 / (double)larger(config->width, 96);
 }
 
