@@ -24,8 +24,11 @@ LIBRARIES = -rdynamic -Wl,--as-needed,--enable-new-dtags,-rpath,'$$ORIGIN:$$ORIG
     $(shell pkg-config --libs $(PACKAGES)) -ldnnl -lcsv -lunistring -lm
 
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(wildcard $(1)))
-TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
-TIMERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/*.c))
+SOURCES := $(filter-out base/mpi/% model/cuda/%,$(wildcard \
+    $(foreach folder,base model data checkpoints sample report eval train,$(folder)/*.c $(folder)/*/*.c)))
+TEST_SOURCES := $(wildcard tests/*/test_*.c)
+TESTS := $(patsubst %.c,$(BUILD)/tests/%,$(notdir $(TEST_SOURCES)))
+TIMERS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
 ARCHIVES := $(BUILD)/libsupport.a $(BUILD)/libingot.a
 
 quoted = '$(subst ','\'',$(1))'
@@ -60,17 +63,20 @@ $(BUILD)/objects/%.c.o: %.c $(BUILD)/c-settings | packages
 	$(Q)mkdir -p $(@D) && echo "compile $<"
 	$(Q)$(CC) $(C_FLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/libingot.a: $(call objects,base/*.c model/*.c model/cpu/*.c data/*.c checkpoints/*.c sample/*.c train/*.c)
-$(BUILD)/libsupport.a: $(call objects,$(filter-out tests/test_%,$(wildcard tests/*.c)))
+$(BUILD)/libingot.a: $(call objects,$(SOURCES))
+$(BUILD)/libsupport.a: $(call objects,tests/support/*.c)
 $(ARCHIVES):
-	$(Q)rm -f $@ && $(AR) rcs $@ $^
+	$(Q)rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/ingot: $(call objects,cli/*.c) $(BUILD)/libingot.a
 	$(Q)$(CC) $(C_FLAGS) $^ $(LIBRARIES) -o $@
 
-$(TESTS) $(TIMERS): $(BUILD)/tests/%: $(BUILD)/objects/tests/%.c.o $(ARCHIVES)
+# Test programs lie side by side, whichever folder their source is in.
+$(foreach source,$(TEST_SOURCES),$(eval $(BUILD)/tests/$(notdir $(source:.c=)): $(call objects,$(source))))
+$(TIMERS): $(BUILD)/%: $(BUILD)/objects/%.c.o
+$(TESTS) $(TIMERS): $(ARCHIVES)
 	$(Q)mkdir -p $(@D)
-	$(Q)$(CC) $(C_FLAGS) $^ $(LIBRARIES) -lcmocka -o $@
+	$(Q)$(CC) $(C_FLAGS) $(filter %.o,$^) $(ARCHIVES) $(LIBRARIES) -lcmocka -o $@
 
 run: all
 	$(Q)tools/first-run $(BUILD)/ingot
@@ -83,7 +89,7 @@ test: packages
 	$(Q)$(MAKE) --no-print-directory test-programs
 	$(Q)tests/run $(BUILD) $(TESTS) $(CUDA_TESTS)
 
-COMPARE = $(PYTHON) tests/bench/compare.py --build $(BUILD) --tokenizer $(TOKENIZER)
+COMPARE = $(PYTHON) bench/compare.py --build $(BUILD) --tokenizer $(TOKENIZER)
 
 $(GPU_JOBS): test-programs
 	$(Q)$(COMPARE) $@

@@ -4,12 +4,13 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define typeof __typeof__ /* stb_ds spells it the GNU way */
 #include <stb_ds.h>
 
+#include "base/attributes.h"
 #include "base/numbers.h"
-#include "base/status.h"
 
 /* Calls `close(&variable)` when the variable leaves its scope. */
 #define AUTO(close) __attribute__((cleanup(close)))
@@ -34,12 +35,3 @@ void memory_append(char **array, const void *bytes, size_t size);
 __attribute__((returns_nonnull)) void *memory_zeroed(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *memory_resized(void *memory, size_t size);
 __attribute__((returns_nonnull)) PRINTF_LIKE(1) char *memory_format(const char *format, ...);
-
-/* Zeroed, page-aligned memory for large buffers, on huge pages where the kernel has them. */
-Status memory_map(size_t bytes, void **memory);
-void memory_unmap(void *memory, size_t bytes);
-
-/* Bytes that this process could still use without swapping, within its control group's limit and ulimit's. */
-size_t memory_available(void);
-/* Bytes of this process that are in memory now. */
-size_t memory_resident(void);

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/attributes.h"
+
 /* The values are the exit statuses. */
 typedef enum { OK = 0, FAILED = 1, BAD_USAGE = 2 } Status;
-
-#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
 /* Sets this thread's message to the formatted text, followed by ": cause" if there is one. */
 PRINTF_LIKE(2) void status_set(const char *cause, const char *format, ...);

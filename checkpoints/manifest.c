@@ -4,8 +4,8 @@
 #include <xxhash.h>
 
 #include "base/memory.h"
+#include "checkpoints/formats/safetensors.h"
 #include "checkpoints/migrate.h"
-#include "checkpoints/safetensors.h"
 
 enum { FORMAT = 2 };
 

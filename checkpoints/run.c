@@ -4,8 +4,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "checkpoints/safetensors.h"
-#include "checkpoints/steps.h"
+#include "checkpoints/formats/safetensors.h"
 
 #define LOCK_FILE ".lock"
 
@@ -36,12 +35,6 @@ void run_unlock(RunLock *lock) {
 
 Status run_find_checkpoint(const char *run, Checkpoint *checkpoint) {
     return steps_find_newest(run, NEED_EVERYTHING, checkpoint);
-}
-
-void checkpoint_close(Checkpoint *checkpoint) {
-    json_decref(checkpoint->trainer);
-    file_close_at(&checkpoint->hold);
-    *checkpoint = (Checkpoint){0};
 }
 
 struct SavedMoments {

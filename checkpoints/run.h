@@ -1,7 +1,8 @@
 /* A run folder's checkpoints: whole or absent, checksummed, and written by one process at a time. */
 #pragma once
 #include "base/pinned.h"
-#include "checkpoints/generation.h"
+#include "checkpoints/formats/generation.h"
+#include "checkpoints/steps.h"
 
 enum { MOMENTS = 2 };
 
@@ -15,13 +16,6 @@ typedef struct {
     json_t *trainer; /* the trainer's own keys for trainer.json, which also gets "format", "step" and "checksums" */
     const Generation *generation;
 } Snapshot;
-
-typedef struct {
-    int64_t step; /* 0 where there is no checkpoint */
-    Path folder;
-    json_t *trainer; /* trainer.json, owned */
-    FILE *hold;      /* while it is open, the run that wrote the checkpoint does not prune it */
-} Checkpoint;
 
 /* The folder that this process may write. */
 typedef struct {
@@ -40,7 +34,6 @@ void run_abandon(const RunLock *lock);
  * there are checkpoints and none is good, or if the newest has a later format. Changes nothing on disk. RUN/latest
  * counts even where it is a copy, and the checkpoints of another run than that one's are passed over. */
 Status run_find_checkpoint(const char *run, Checkpoint *checkpoint);
-void checkpoint_close(Checkpoint *checkpoint);
 
 /* Reads moment 0 or 1 of one parameter at a time: open, read each, close. Weights are read through source.h. */
 typedef struct SavedMoments SavedMoments;

@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "checkpoints/config_json.h"
-#include "checkpoints/layouts.h"
+#include "checkpoints/formats/config_json.h"
+#include "checkpoints/formats/layouts.h"
 #include "checkpoints/prune.h"
-#include "checkpoints/steps.h"
+#include "checkpoints/run.h"
 
 /* Holds whatever is half written or half removed. Each save empties it first and last. */
 #define WORKSHOP ".ingot-tmp"

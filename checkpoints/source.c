@@ -4,10 +4,10 @@
 
 #include "base/keys.h"
 #include "base/memory.h"
-#include "checkpoints/config_json.h"
-#include "checkpoints/foreign.h"
-#include "checkpoints/hub.h"
-#include "checkpoints/layouts.h"
+#include "checkpoints/formats/config_json.h"
+#include "checkpoints/formats/foreign.h"
+#include "checkpoints/formats/layouts.h"
+#include "checkpoints/hub/hub.h"
 #include "checkpoints/steps.h"
 
 enum { GPT2_IDS = 50257, GPT2_PADDED_IDS = 50304 };
@@ -174,3 +174,9 @@ Status source_open_tokenizer_for(const char *name, const Source *model, Tokenize
     const Source *owner = model && model->folder.text[0] ? model : source;
     return tokenizer_open_for_model(source->folder.text, owner->folder.text, tokenizer);
 }
+
+static Status read_weight(void *source, const Param *param, float *values) {
+    return source_read(source, param, values);
+}
+
+Status load_weights(Model *model, Source *source) { return model_fill(model, SPACE_WEIGHTS, read_weight, source); }

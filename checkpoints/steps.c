@@ -7,6 +7,12 @@
 
 #define STEP_PREFIX "step-"
 
+void checkpoint_close(Checkpoint *checkpoint) {
+    json_decref(checkpoint->trainer);
+    file_close_at(&checkpoint->hold);
+    *checkpoint = (Checkpoint){0};
+}
+
 Path steps_name(int64_t step) { return path_format(STEP_PREFIX "%08" PRId64, step); }
 
 int64_t steps_number(const char *name) {

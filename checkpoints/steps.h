@@ -1,9 +1,17 @@
 /* The step-NNNNNNNN folders of a run, for the code that finds, saves and prunes them. */
 #pragma once
 #include "checkpoints/manifest.h"
-#include "checkpoints/run.h"
 
 #define LATEST_LINK "latest"
+
+typedef struct {
+    int64_t step; /* 0 where there is no checkpoint */
+    Path folder;
+    json_t *trainer; /* trainer.json, owned */
+    FILE *hold;      /* while it is open, the run that wrote the checkpoint does not prune it */
+} Checkpoint;
+
+void checkpoint_close(Checkpoint *checkpoint);
 
 /* What goes before a parameter's name in optimizer.safetensors. */
 static inline const char *steps_moment_prefix(int moment) { return moment ? "moment2." : "moment1."; }

@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "checkpoints/source.h"
 #include "cli/commands.h"
-#include "train/chart.h"
-#include "train/records.h"
+#include "report/chart.h"
+#include "report/records.h"
 
 enum { GPT2_VOCAB = 50257, SHORTEST_SWEPT_ROW = 32, SWEPT_BATCHES = CHART_MAX_SERIES / 2 };
 

@@ -3,10 +3,10 @@
 #include "cli/commands.h"
 #include "cli/loaded.h"
 #include "data/selection.h"
+#include "eval/hellaswag.h"
+#include "eval/loss.h"
 #include "model/plan_cache.h"
-#include "train/evaluate.h"
-#include "train/hellaswag.h"
-#include "train/records.h"
+#include "report/records.h"
 
 enum { CPU_PASS_TOKENS = 2048 }; /* more is no faster there */
 

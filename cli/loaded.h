@@ -1,7 +1,7 @@
 /* The model that --from names, for sample and eval. Its plans are made between the two calls. */
 #pragma once
 #include "cli/options.h"
-#include "model/offload.h"
+#include "model/placement.h"
 #include "train/pretrained.h"
 
 typedef struct {

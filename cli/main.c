@@ -7,10 +7,10 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/progress.h"
+#include "base/stop.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/manual.h"
-#include "train/stop.h"
 
 const Command COMMANDS[COMMAND_COUNT] = {
     [TRAIN] = {"train", "--data DATA --out RUN\n--resume RUN", "Train a model, or resume a run exactly", command_train,

@@ -1,6 +1,6 @@
 #include "base/files.h"
 #include "cli/commands.h"
-#include "train/report.h"
+#include "report/report.h"
 
 Status command_plot(Options *options) {
     TRY(report_write(options->arguments[0]));

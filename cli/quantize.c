@@ -1,9 +1,9 @@
-#include "train/quantize.h"
+#include "eval/calibration.h"
 
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "checkpoints/quantized.h"
+#include "checkpoints/formats/quantized.h"
 #include "cli/commands.h"
 #include "data/selection.h"
 #include "train/pretrained.h"

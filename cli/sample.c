@@ -2,8 +2,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/loaded.h"
+#include "report/records.h"
 #include "sample/prompts.h"
-#include "train/records.h"
 
 /* Samples are printed in order, the earliest unfinished one as it grows. */
 typedef struct {

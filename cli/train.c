@@ -2,10 +2,10 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "checkpoints/config_json.h"
+#include "base/stop.h"
+#include "checkpoints/formats/config_json.h"
 #include "cli/commands.h"
-#include "train/records.h"
-#include "train/stop.h"
+#include "report/records.h"
 #include "train/trainer.h"
 
 /* A run that has nothing to do is left exactly as it is. */

@@ -87,11 +87,11 @@ void dataset_close(Dataset **closed) {
 /* Makes the text's last `count` tokens a dataset of their own. */
 static Status cut_end(Dataset *train, int64_t count, const char *which, Dataset **val) {
     Shard *text = &train->shards[0];
-    text->count -= count;
-    train->fingerprint = random_bits(train->fingerprint, text->count);
+    text->layout.count -= count;
+    train->fingerprint = random_bits(train->fingerprint, text->layout.count);
     *val = memory_zeroed(1, sizeof **val);
     (*val)->name = memory_format("%s of %s", which, train->name);
-    return shard_open_private((*val)->name, text->descriptor, text->count, count, text->vocab,
+    return shard_open_private((*val)->name, text->descriptor, text->layout.count, count, text->vocab,
                               arraddnptr((*val)->shards, 1));
 }
 
@@ -112,7 +112,7 @@ Status dataset_hold_out(Dataset *train, double fraction, int64_t fewest, int seq
 
 /* How many of a text shard's tokens its last file gave. */
 static int64_t last_file_tokens(const Dataset *dataset, const Shard *shard) {
-    int64_t end = shard->offset / (int64_t)sizeof(Token) + shard->count;
+    int64_t end = shard->layout.offset / (int64_t)sizeof(Token) + shard->layout.count;
     EACH (extent, dataset->spool.extents)
         if (extent->count && extent->start + extent->count == end) return extent->count;
     return 0;
@@ -121,8 +121,8 @@ static int64_t last_file_tokens(const Dataset *dataset, const Shard *shard) {
 void dataset_keep_ends(Dataset *dataset, int seq, bool always) {
     if (dataset->rules == RULES_OF_FORMAT_1) return;
     EACH (shard, dataset->shards) {
-        if (!shard->is_private || shard->count <= seq) continue;
-        int64_t dropped = (shard->count - 1) % seq;
+        if (!shard->is_private || shard->layout.count <= seq) continue;
+        int64_t dropped = (shard->layout.count - 1) % seq;
         shard->needs_last_row = dropped && (always || last_file_tokens(dataset, shard) < 2 * dropped);
         if (shard->needs_last_row) dataset->fingerprint = random_bits(dataset->fingerprint, shard - dataset->shards);
     }
@@ -130,7 +130,7 @@ void dataset_keep_ends(Dataset *dataset, int seq, bool always) {
 
 int64_t dataset_tokens(const Dataset *dataset) {
     int64_t tokens = 0;
-    EACH (shard, dataset->shards) tokens += shard->count;
+    EACH (shard, dataset->shards) tokens += shard->layout.count;
     return tokens;
 }
 

@@ -3,9 +3,9 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "data/inputs.h"
-#include "data/reader.h"
-#include "data/record.h"
-#include "data/signature.h"
+#include "data/readers/reader.h"
+#include "data/readers/record.h"
+#include "data/readers/signature.h"
 
 typedef struct {
     const Tokenizer *tokenizer;

@@ -1,6 +1,6 @@
 /* Reads HellaSwag items from JSONL or from llm.c's .bin. */
 #pragma once
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 enum { HELLASWAG_ENDINGS = 4 };
 

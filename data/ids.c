@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "data/documents.h"
-#include "data/stream.h"
+#include "data/readers/documents.h"
+#include "data/readers/stream.h"
 
 enum { MOST_DIGITS = 5, LONGEST_WORD_SHOWN = 24, BLOCK_BYTES = 1 << 16 };
 

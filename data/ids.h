@@ -2,7 +2,7 @@
 #pragma once
 #include <stdio.h>
 
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 /* Writes the ids of a file (- for standard input) on one line, separated by spaces. */
 Status ids_encode(const Tokenizer *tokenizer, const char *path, FILE *output);

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "data/reader.h"
+#include "data/readers/reader.h"
 #include "data/split_names.h"
 
 #define GLOB_MARKS "*?[{~"

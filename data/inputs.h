@@ -4,27 +4,12 @@
 #include <stdint.h>
 
 #include "base/status.h"
-#include "data/kind.h"
+#include "data/input.h"
+#include "data/readers/kind.h"
 
 /* How files are chosen, read and held out. A checkpoint stores the number, and a run keeps the one that it began with,
  * so a change to any of those needs a new one. */
 typedef enum { RULES_OF_FORMAT_1 = 1, RULES_OF_TODAY = 2 } DataRules;
-
-/* What a file's name makes it, among the files of one folder or glob. */
-typedef enum {
-    SPLIT_NONE, /* those files are not split, or this one was named by itself */
-    SPLIT_TRAIN,
-    SPLIT_VAL,
-    SPLIT_TEST,
-    SPLIT_UNMARKED /* it lies among split files, and its own name says nothing */
-} Split;
-
-typedef struct {
-    char *path;
-    Split split;
-    bool is_named;  /* by itself, and not through a folder or a glob */
-    uint64_t group; /* equal for the files of one folder or glob, and for named files that lie side by side */
-} Input;
 
 /* Growable arrays. */
 typedef struct {

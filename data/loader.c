@@ -39,12 +39,12 @@ Status loader_open(const Dataset *dataset, int seq, RowOrder order, uint64_t see
     loader->window = memory_zeroed(seq + 1, sizeof *loader->window);
     int64_t longest = 0;
     EACH (shard, loader->shards) {
-        int64_t targets = larger(shard->count - 1, 0);
+        int64_t targets = larger(shard->layout.count - 1, 0);
         int64_t windows = order == ROWS_WITH_TAILS || shard->needs_last_row ? divide_up(targets, seq) : targets / seq;
         arrput(loader->firsts, loader->windows);
         loader->windows += windows;
-        loader->dropped += windows ? larger(targets - windows * seq, 0) : shard->count;
-        longest = larger(longest, shard->count);
+        loader->dropped += windows ? larger(targets - windows * seq, 0) : shard->layout.count;
+        longest = larger(longest, shard->layout.count);
     }
     if (loader->windows == 0)
         return fail("%s: %s token%s present%s, and one row needs %s", dataset_name(dataset), text_count(longest).text,
@@ -85,8 +85,9 @@ Status loader_read(const Loader *loader, int64_t row, int32_t *inputs, int32_t *
     int64_t index = find_shard(loader, window);
     Shard *shard = &loader->shards[index];
     int64_t start = (window - loader->firsts[index]) * loader->seq;
-    if (shard->needs_last_row) start = smaller(start, shard->count - 1 - loader->seq); /* it overlaps the one before */
-    int64_t count = smaller(shard->count - 1 - start, loader->seq);
+    if (shard->needs_last_row)
+        start = smaller(start, shard->layout.count - 1 - loader->seq); /* it overlaps the one before */
+    int64_t count = smaller(shard->layout.count - 1 - start, loader->seq);
 
     TRY(shard_read(shard, start, count + 1, loader->window));
     for (int64_t i = 0; i < loader->seq; i++) {

@@ -1,6 +1,6 @@
 /* Turns documents into a folder of llm.c shards, with the tokenizer that made them. */
 #pragma once
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 enum { PREPARE_SHARD_TOKENS = 100000000 };
 

@@ -30,7 +30,7 @@ uint64_t provenance_mark(const Tokenizer *tokenizer) {
 static Status starts_with_bytes_of_text(Shard *shard, bool *is_text) {
     enum { MOST_IDS = 1024, FEWEST_IDS = 64, FEWEST_DIFFERENT = 4, END_OF_TEXT = 256, CUT_CHARACTER = 3 };
     int32_t ids[MOST_IDS];
-    int64_t count = smaller(shard->count, MOST_IDS);
+    int64_t count = smaller(shard->layout.count, MOST_IDS);
     TRY(shard_read(shard, 0, count, ids));
     *is_text = false;
     uint8_t bytes[MOST_IDS];
@@ -79,9 +79,9 @@ Status provenance_check(ProvenanceCheck *check, Shard *shard) {
     const char *in_use = tokenizer_name(check->tokenizer);
     TRY(check_characters(check, shard->name));
     Path folder;
-    if (shard->has_llmc_header && provenance_find_tokenizer(shard->name, &folder))
+    if (shard->layout.has_llmc_header && provenance_find_tokenizer(shard->name, &folder))
         TRY(check_recorded(check, shard->name, &folder));
-    if (shard->tokenizer_mark && shard->tokenizer_mark != tokenizer_fingerprint(check->tokenizer))
+    if (shard->layout.tokenizer_mark && shard->layout.tokenizer_mark != tokenizer_fingerprint(check->tokenizer))
         return fail("%s was prepared with a BPE tokenizer whose ids differ from those of the %s tokenizer in use; "
                     "--tokenizer takes the folder that it was prepared in",
                     shard->name, in_use);
@@ -89,7 +89,7 @@ Status provenance_check(ProvenanceCheck *check, Shard *shard) {
     AUTO_ARRAY Token *probe = NULL;
     tokenizer_encode(check->tokenizer, " e", 2, SPECIALS_AS_TEXT, &probe);
     bool is_text = false;
-    if (probe[0] != ' ' && !shard->tokenizer_mark) TRY(starts_with_bytes_of_text(shard, &is_text));
+    if (probe[0] != ' ' && !shard->layout.tokenizer_mark) TRY(starts_with_bytes_of_text(shard, &is_text));
     if (!is_text) return OK;
     return fail("%s was prepared with the bytes tokenizer, whose ids differ from those of the %s tokenizer in use",
                 shard->name, in_use);

@@ -1,6 +1,7 @@
 /* Which tokenizer made a shard, so that its ids are never taken for another's. */
 #pragma once
 #include "data/shard.h"
+#include "data/tokenizer/tokenizer.h"
 
 /* Looks for the tokenizer files that `ingot prepare` left beside a shard, or beside what a link to it leads to. */
 bool provenance_find_tokenizer(const char *shard, Path *folder);

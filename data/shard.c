@@ -8,7 +8,6 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "data/shard_header.h"
 
 enum { WIDEST_ID = 8, MOST_LOW_DESCRIPTORS = 256 };
 
@@ -33,8 +32,7 @@ static void expect_jumps(const Shard *shard, bool jumps) {
 }
 
 Status shard_open(const char *path, int vocab, Shard *shard) {
-    *shard = (Shard){
-        .name = memory_format("%s", path), .descriptor = open_file(path), .vocab = vocab, .width = sizeof(Token)};
+    *shard = (Shard){.name = memory_format("%s", path), .descriptor = open_file(path), .vocab = vocab};
     struct stat about;
     if (shard->descriptor < 0 || fstat(shard->descriptor, &about)) return fail_errno("cannot read %s", path);
     if (!S_ISREG(about.st_mode)) return fail("%s is not a regular file", path);
@@ -45,16 +43,14 @@ Status shard_open(const char *path, int vocab, Shard *shard) {
     ssize_t size = pread(shard->descriptor, head, sizeof head, 0);
     if (size < 0) return fail_errno("cannot read %s", path);
     shard->descriptor = keep_open(shard->descriptor);
-    return shard_header_parse(&(Mapping){head, size}, shard);
+    return shard_header_parse(&(ShardFile){.path = path, .size = shard->size, .head = {head, size}}, &shard->layout);
 }
 
 Status shard_open_private(const char *name, int descriptor, int64_t start, int64_t count, int vocab, Shard *shard) {
     *shard = (Shard){.name = memory_format("%s", name),
                      .descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0),
-                     .offset = start * (int64_t)sizeof(Token),
-                     .count = count,
+                     .layout = {.offset = start * (int64_t)sizeof(Token), .count = count, .width = sizeof(Token)},
                      .vocab = vocab,
-                     .width = sizeof(Token),
                      .is_private = true};
     return shard->descriptor < 0 ? fail_errno("cannot keep the tokens of %s", name) : OK;
 }
@@ -71,14 +67,15 @@ static Status fail_changed(const Shard *shard) {
 
 static int64_t wide_id(const Shard *shard, const unsigned char *bytes) {
     uint64_t bits = 0;
-    for (int i = 0; i < shard->width; i++) bits = bits << 8 | bytes[shard->is_big_endian ? i : shard->width - 1 - i];
-    int unused = 64 - 8 * shard->width;
-    return shard->is_signed ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
+    for (int i = 0; i < shard->layout.width; i++)
+        bits = bits << 8 | bytes[shard->layout.is_big_endian ? i : shard->layout.width - 1 - i];
+    int unused = 64 - 8 * shard->layout.width;
+    return shard->layout.is_signed ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
 }
 
 /* Turns `count` stored ids into numbers. `start` is the first one's place in the shard. */
 static Status decode(const Shard *shard, const void *stored, int64_t start, int64_t count, int32_t *ids) {
-    if (shard->width == sizeof(Token) && !shard->is_signed && !shard->is_big_endian) {
+    if (shard->layout.width == sizeof(Token) && !shard->layout.is_signed && !shard->layout.is_big_endian) {
         int32_t largest = 0;
         for (int64_t i = 0; i < count; i++) {
             ids[i] = ((const Token *)stored)[i];
@@ -87,7 +84,7 @@ static Status decode(const Shard *shard, const void *stored, int64_t start, int6
         if (largest < shard->vocab) return OK;
     }
     for (int64_t i = 0; i < count; i++) {
-        int64_t id = wide_id(shard, (const unsigned char *)stored + i * shard->width);
+        int64_t id = wide_id(shard, (const unsigned char *)stored + i * shard->layout.width);
         if (id < 0 || id >= shard->vocab)
             return fail("%s: id %lld at token offset %lld is outside the vocabulary of %d; was it made with another "
                         "tokenizer?",
@@ -101,9 +98,10 @@ static Status read_ids(const Shard *shard, int descriptor, int64_t start, int64_
     Token stored[SHARD_BLOCK_TOKENS * WIDEST_ID / sizeof(Token)];
     for (int64_t done = 0; done < count; done += SHARD_BLOCK_TOKENS) {
         int64_t part = smaller(SHARD_BLOCK_TOKENS, count - done);
-        ssize_t size = pread(descriptor, stored, part * shard->width, shard->offset + (start + done) * shard->width);
+        ssize_t size = pread(descriptor, stored, part * shard->layout.width,
+                             shard->layout.offset + (start + done) * shard->layout.width);
         if (size < 0) return fail_errno("cannot read %s", shard->name);
-        if (size < part * shard->width) return fail_changed(shard);
+        if (size < part * shard->layout.width) return fail_changed(shard);
         TRY(decode(shard, stored, start + done, part, ids + done));
     }
     return OK;
@@ -111,8 +109,8 @@ static Status read_ids(const Shard *shard, int descriptor, int64_t start, int64_
 
 static Status hash_blocks(const Shard *shard, int descriptor, uint64_t *hash) {
     int32_t ids[SHARD_BLOCK_TOKENS];
-    int64_t size = smaller(shard->count, SHARD_BLOCK_TOKENS), last = shard->count - size;
-    *hash = random_bits(shard->scan_seed, shard->count);
+    int64_t size = smaller(shard->layout.count, SHARD_BLOCK_TOKENS), last = shard->layout.count - size;
+    *hash = random_bits(shard->scan_seed, shard->layout.count);
     for (int64_t start = 0; size; start = smaller(start + shard->scan_stride, last)) {
         TRY(read_ids(shard, descriptor, start, size, ids));
         *hash = XXH3_64bits_withSeed(ids, size * sizeof *ids, *hash);

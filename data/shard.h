@@ -2,19 +2,15 @@
  * Tokens are read by position and never mapped, so a file that shrinks under a run is an error and not a signal. */
 #pragma once
 #include "base/files.h"
-#include "data/tokenizer.h"
+#include "data/shard_header.h"
+#include "data/tokenizer/token.h"
 
 typedef struct {
     char *name;     /* its path; for messages alone where `is_private` */
     int descriptor; /* negative where there were too many to keep open: each read then opens the file */
-    int64_t offset; /* of the first token, in bytes */
-    int64_t count;
-    int vocab; /* ids must be below it */
-    int width; /* of an id, in bytes */
-    bool is_signed, is_big_endian;
-    bool has_llmc_header;
-    uint64_t tokenizer_mark; /* the fingerprint of the tokenizer that made it, or 0 if the header has none */
-    bool needs_last_row;     /* whether the tokens that fill no row get one, which overlaps the row before */
+    ShardLayout layout;
+    int vocab;           /* ids must be below it */
+    bool needs_last_row; /* whether the tokens that fill no row get one, which overlaps the row before */
 
     /* What shows a change. Nothing else can open a private file. */
     bool is_private;

@@ -1,10 +1,26 @@
 /* Finds where a shard's tokens lie from the first bytes of its file, or says what else the file is. */
 #pragma once
-#include "data/shard.h"
+#include <stdint.h>
+
+#include "base/files.h"
 
 enum { SHARD_HEAD_BYTES = 1024 };
 
-/* `head` is the file's first SHARD_HEAD_BYTES, or all that it has. The shard's name and size are set. */
-Status shard_header_parse(const Mapping *head, Shard *shard);
+typedef struct {
+    int64_t offset; /* of the first token, in bytes */
+    int64_t count;
+    int width; /* of an id, in bytes */
+    bool is_signed, is_big_endian;
+    bool has_llmc_header;
+    uint64_t tokenizer_mark; /* the fingerprint of the tokenizer that made it, or 0 if the header has none */
+} ShardLayout;
+
+typedef struct {
+    const char *path;
+    int64_t size; /* of the whole file */
+    Mapping head; /* its first SHARD_HEAD_BYTES, or all that it has */
+} ShardFile;
+
+Status shard_header_parse(const ShardFile *file, ShardLayout *layout);
 /* Fills SHARD_HEAD_BYTES with llm.c's header. */
 void shard_header_make(int64_t count, uint64_t tokenizer_mark, void *header);

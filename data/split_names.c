@@ -6,6 +6,7 @@
 #include <jansson.h>
 
 #include "base/memory.h"
+#include "data/readers/kind.h"
 
 static const struct {
     const char *word;

@@ -1,6 +1,8 @@
 /* Reads training, validation and test splits from the names of files. */
 #pragma once
-#include "data/inputs.h"
+#include <stddef.h>
+
+#include "data/input.h"
 
 /* Sets the split of `count` files that one folder or glob gave. All get SPLIT_NONE unless some are for validation or
  * testing and others are left to train on. */

@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "data/documents.h"
+#include "data/readers/documents.h"
 
 Status spool_open(const char *folder, Spool *spool) {
     Path path = path_join(folder, ".ingot-tokens-XXXXXX");

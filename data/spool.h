@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "data/inputs.h"
-#include "data/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
 /* How text becomes tokens. */
 typedef struct {

@@ -20,13 +20,14 @@ enum { INT8_LIMIT = 127 };
 /* Whether a quantized model keeps this parameter in int8: the token table and the blocks' matrices. */
 bool int8_applies(const Param *param);
 
+static inline bool int8_is_table(const Param *param) { return param->role == ROLE_EMBEDDING; }
+
+/* Lays a quantized model's table out again, with records, for elements of this size. */
+void params_make_records(Params *params, int element_bytes);
+
 /* A part as a tensor of its own, whose offset counts bytes from the record's start. The values are int8, and the rest
  * fp32. INT8_PARTS gives the record's end. */
 Param int8_part(const Param *param, Int8Part part);
 static inline float *int8_floats(const Param *param, void *record, Int8Part part) {
     return (float *)((char *)record + int8_part(param, part).offset);
 }
-
-/* Fills a zeroed record from rows x cols floats. `input_peaks`, if given, has each input channel's largest magnitude,
- * and the matrix then takes over most of their spread, so that the inputs can be quantized with one scale. */
-void int8_quantize(const Param *param, const float *weights, const float *input_peaks, void *record);

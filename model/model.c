@@ -1,9 +1,10 @@
 #include "model/model.h"
 
 #include "base/clock.h"
+#include "base/host_memory.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "model/offload.h"
+#include "model/int8.h"
 
 Status model_open(Model *model, const Config *config, const Machine *machine) {
     *model = (Model){.config = *config, .precision = machine->precision};
@@ -38,7 +39,7 @@ void model_close(Model *model) {
     for (int space = 0; space < SPACE_COUNT; space++)
         if (model->spaces[space])
             model->device->backend->release(model->device, model->spaces[space], model->bytes[space]);
-    if (model->offload) offload_close(model);
+    if (model->offload) offload_close(model->offload);
     device_close(&model->device);
     params_close(&model->params);
     arrfree(model->sorted);
@@ -59,7 +60,7 @@ Status model_plan(Model *model, const Request *request, Plan *plan) {
     shared.rank = ranks()->rank, shared.ranks = ranks()->count;
     *plan = gpt2_describe(&model->config, &model->params, model_compute_type(model), &shared);
     if (model->config.quantization) int8_narrow(plan, &model->config, &model->params);
-    if (model->offload) offload_rewrite(model, plan);
+    if (model->offload) offload_rewrite(model->offload, plan);
     if (model->precision == PRECISION_FP8 && request->tokens_per_step) TRY(narrow(&model->config, plan));
     if (ranks()->count > 1 && request->tokens_per_step) parallel_combine(plan, &model->params);
     arena_lay_out(plan);
@@ -169,7 +170,7 @@ Status model_write(Model *model, const Plan *plan, View view, const void *values
 
 Status model_read(Model *model, const Plan *plan, View view, void *values) {
     TRY(model->device->backend->download(model->device, values, address(model, plan, view), view_bytes(view)));
-    return model->offload ? offload_check(model) : OK;
+    return model->offload ? offload_check(model->offload) : OK;
 }
 
 /* A counting sort, so that the embedding's gradient is summed in a fixed order on a fixed grid. */

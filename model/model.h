@@ -2,7 +2,8 @@
  *
  *     model_open, model_plan for each request, model_allocate, weights in, model_bind, model_run... */
 #pragma once
-#include "model/device.h"
+#include "model/device_open.h"
+#include "model/passes/offload.h"
 #include "model/plan.h"
 
 typedef struct {
@@ -12,8 +13,6 @@ typedef struct {
     size_t max_memory;      /* 0: what the device has free */
     size_t max_host_memory; /* for a GPU's offloaded blocks; 0: half of what is free */
 } Machine;
-
-typedef struct Offload Offload;
 
 typedef struct {
     Config config;
@@ -64,7 +63,6 @@ Status model_losses(Model *model, const Plan *plan, const int32_t *inputs, const
 
 /* Fills SPACE_WEIGHTS or this rank's share of a moment, asking `read` for each parameter's rows x cols values, or its
  * record. With blocks on disk, `read` and its context are used until the model is closed. */
-typedef Status (*ParamReader)(void *context, const Param *param, float *values);
 Status model_fill(Model *model, Space space, ParamReader read, void *context);
 Status model_initialise(Model *model, uint64_t seed);
 /* The space that holds the weights in fp32, in a model that trains. */

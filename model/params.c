@@ -5,7 +5,6 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "model/int8.h"
 
 /* Matrix units want a round vocabulary. */
 enum { VOCAB_MULTIPLE = 64 };
@@ -57,17 +56,6 @@ Params params_open(const Config *config) {
     }
     add_with_bias(&params, "", "ln_f", ROLE_GAIN, 1, width);
     return params;
-}
-
-void params_make_records(Params *params, int element_bytes) {
-    params->elements = 0;
-    EACH (param, params->list) {
-        param->offset = params->elements;
-        param->record_bytes = int8_applies(param) ? int8_part(param, INT8_PARTS).offset : 0;
-        params->elements += round_up(param->record_bytes ? (int64_t)param->record_bytes / element_bytes
-                                                         : param->padded_rows * param->cols,
-                                     ROLE_SPAN);
-    }
 }
 
 static int64_t share_start(const Params *params, int rank, int ranks) {

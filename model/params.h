@@ -63,8 +63,6 @@ typedef struct {
 } Params;
 
 Params params_open(const Config *config);
-/* Lays a quantized model's table out again, for elements of this size. */
-void params_make_records(Params *params, int element_bytes);
 void params_close(Params *params);
 
 /* The elements of the flat vector whose optimizer state and update are one rank's. It may be empty. */
@@ -83,6 +81,9 @@ static inline int64_t share_size(Share share) { return share.end - share.first; 
 
 static inline bool param_is_vector(const Param *param) { return param->role == ROLE_GAIN || param->role == ROLE_BIAS; }
 EVERYWHERE bool role_is_block_matrix(int role) { return role == ROLE_MATRIX || role == ROLE_PROJECTION; }
+
+/* Gives a parameter's rows x cols values, or its int8 record. */
+typedef Status (*ParamReader)(void *context, const Param *param, float *values);
 
 /* GPT-2's initial values for one parameter: rows x cols of them. */
 void param_initialise(const Param *param, const Config *config, uint64_t seed, float *values);

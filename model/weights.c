@@ -1,6 +1,7 @@
 /* Moves weights and optimizer state between the host and the device. */
+#include "base/host_memory.h"
 #include "base/memory.h"
-#include "model/offload.h"
+#include "model/model.h"
 
 Space model_master_space(const Model *model) { return model_compute_type(model) == F32 ? SPACE_WEIGHTS : SPACE_MASTER; }
 
@@ -46,7 +47,7 @@ static Status upload_held(Model *model, Space space, int64_t offset, const float
 static Status fill_through(Model *model, Space space, ParamReader read, void *context, float *staging) {
     bool rounds = space == SPACE_WEIGHTS && model_compute_type(model) == BF16;
     EACH (param, model->params.list) {
-        int64_t offset = model->offload ? offload_resident_offset(model, param->offset) : param->offset,
+        int64_t offset = model->offload ? offload_resident_offset(model->offload, param->offset) : param->offset,
                 count = param->rows * param->cols;
         if (offset < 0 ||
             (space != SPACE_WEIGHTS && !share_size(share_within(model_share(model), offset, offset + count))))
@@ -63,7 +64,7 @@ static Status fill_through(Model *model, Space space, ParamReader read, void *co
         bf16_from_floats(staging, count, (uint16_t *)(staging + count));
         TRY(upload_values(model, space, offset, staging + count, count, sizeof(uint16_t)));
     }
-    return model->offload ? offload_fill(model, read, context) : OK;
+    return model->offload ? offload_fill(model->offload, read, context) : OK;
 }
 
 Status model_fill(Model *model, Space space, ParamReader read, void *context) {

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/inputs.h"
-#include "data/reader.h"
+#include "data/readers/reader.h"
 
 static Token *encode(const Tokenizer *tokenizer, const Rules *rules, const char *text) {
     Token *tokens = NULL;

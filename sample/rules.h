@@ -1,6 +1,6 @@
 /* What a model's generation settings say about its samples: where they start and end, and what may not be drawn. */
 #pragma once
-#include "checkpoints/generation.h"
+#include "checkpoints/formats/generation.h"
 
 /* Lengths count the prompt too, unless they are of new tokens. A zero or NULL turns a rule off. Arrays are growable. */
 typedef struct {

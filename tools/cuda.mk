@@ -54,7 +54,7 @@ $(BUILD)/tests/shim_self_test: $(BUILD)/shim/tests/shim/self_test.cu.o $(filter-
 	$(Q)$(CC) $(C_FLAGS) $^ $(LDFLAGS) -lcmocka -lm -o $@
 
 # The real cuDNN compiles our graphs with no GPU, given the toolkit's stub for a driver.
-$(BUILD)/tests/cudnn_compile: $(call objects,tests/cudnn/*.c model/cuda/flash.c model/cuda/graph.c) $(ARCHIVES)
+$(BUILD)/tests/cudnn_compile: $(call objects,tests/cudnn/*.c model/cuda/flash.c model/cuda/cudnn_graph.c) $(ARCHIVES)
 	$(Q)mkdir -p $(@D) $(BUILD)/stub && ln -sf $(firstword $(wildcard $(addsuffix /stubs/libcuda.so,$(CUDA_FOLDERS))) none) $(BUILD)/stub/libcuda.so.1
 	$(Q)$(CC) $(C_FLAGS) $^ $(LIBRARIES) $(CUDA_PATHS) -l:libcudnn.so.9 -lcmocka -o $@
 else ifeq ($(origin CUDA),file)

@@ -1,8 +1,7 @@
-/* Times training and sampling on random weights and random tokens. */
+/* Sets a run up on random weights and random tokens, for `ingot bench` to time. */
 #pragma once
 #include "model/profile.h"
 #include "sample/sampler.h"
-#include "train/evaluate.h"
 #include "train/settings.h"
 
 typedef struct {
@@ -11,7 +10,6 @@ typedef struct {
     Plan plan;
     Token **prompts;
     Sampler *sampler;
-    Batch batch;
 } Bench;
 
 /* Compiles the sampler that the settings name and, if asked, training. Close the bench even if this fails. */

@@ -1,7 +1,7 @@
 /* Chooses the micro-batch, and whether to recompute, so that training fits in memory. */
 #pragma once
+#include "eval/hellaswag.h"
 #include "sample/sampler.h"
-#include "train/hellaswag.h"
 #include "train/settings.h"
 
 /* Fills in tokens_per_step, and checks that it is whole batches. */

@@ -1,11 +1,11 @@
 /* The training loop. On a GPU the host queues the next step before it waits for this one, so the device never idles. */
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/stop.h"
+#include "report/records.h"
+#include "report/report.h"
 #include "train/narrate.h"
 #include "train/pace.h"
-#include "train/records.h"
-#include "train/report.h"
-#include "train/stop.h"
 
 typedef struct {
     Trainer *trainer;

@@ -1,8 +1,8 @@
 #include "train/pace.h"
 
 #include "base/clock.h"
+#include "base/stop.h"
 #include "base/text.h"
-#include "train/stop.h"
 
 /* The first work of each kind speaks early, since the user has nothing yet to judge the silence by. */
 enum { FIRST_SILENCE = 3, LATER_SILENCE = 30 }; /* seconds */

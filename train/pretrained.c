@@ -56,9 +56,3 @@ Status choose_seq(Settings *settings, const Config *config) {
     if (settings->seq <= config->context) return OK;
     return fail_usage("--seq %d is past the model's context of %d tokens", settings->seq, config->context);
 }
-
-static Status read_weight(void *source, const Param *param, float *values) {
-    return source_read(source, param, values);
-}
-
-Status load_weights(Model *model, Source *source) { return model_fill(model, SPACE_WEIGHTS, read_weight, source); }

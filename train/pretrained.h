@@ -9,5 +9,3 @@ Status choose_tokenizer(const Settings *settings, const Source *source, Tokenize
 
 /* Sets settings->seq to the model's context, at most DEFAULT_SEQ, or checks that the one given fits it. */
 Status choose_seq(Settings *settings, const Config *config);
-
-Status load_weights(Model *model, Source *source);

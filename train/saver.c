@@ -1,6 +1,7 @@
 #include "train/saver.h"
 
 #include "base/clock.h"
+#include "base/host_memory.h"
 #include "base/memory.h"
 #include "base/text.h"
 

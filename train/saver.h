@@ -4,7 +4,7 @@
 #include "base/task.h"
 #include "checkpoints/run.h"
 #include "model/model.h"
-#include "train/journal.h"
+#include "report/journal.h"
 
 typedef struct {
     const char *run;

@@ -1,11 +1,11 @@
 /* A training run: set up by trainer.c, stepped by loop.c, saved and restored by state.c. */
 #pragma once
 #include "checkpoints/run.h"
+#include "eval/hellaswag.h"
+#include "eval/loss.h"
+#include "report/journal.h"
 #include "sample/prompts.h"
-#include "train/evaluate.h"
 #include "train/health.h"
-#include "train/hellaswag.h"
-#include "train/journal.h"
 #include "train/run_data.h"
 #include "train/saver.h"
 #include "train/settings.h"

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "base/host_memory.h"
 #include "base/memory.h"
 #include "model/cpu/kernels.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 #include "model/cuda/collective.h"
 #include "model/cuda/flash.h"
-#include "model/cuda/product.h"
+#include "model/cuda/matmul.h"
 #include "model/device.h"
 
 /* Uploads go through a ring of pinned segments, each refilled only after its last copy has ended. */

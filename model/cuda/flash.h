@@ -1,6 +1,6 @@
 /* cuDNN's flash attention in bf16, both ways, straight on packed QKV. */
 #pragma once
-#include "model/cuda/graph.h"
+#include "model/cuda/cudnn_graph.h"
 #include "model/ops.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 /* int8 products of many rows, which cuBLASLt multiplies between two small kernels of ours. */
 #pragma once
-#include "model/cuda/product.h"
+#include "model/cuda/matmul.h"
 
 bool int8_uses_library(const Op *op);
 size_t int8_library_scratch(const Op *op);

@@ -2,7 +2,7 @@
  * bits of the first pick's may win. The choice then changes no run, and a checkpoint need not keep it. */
 #include "base/memory.h"
 #include "model/cuda/kernels.h"
-#include "model/cuda/product.h"
+#include "model/cuda/matmul.h"
 
 enum {
     TIMED_RUNS = 4,

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "model/cuda/flash.h"
-#include "tests/support.h"
+#include "tests/support/support.h"
 
 static void chip_close(Descriptor *chip) { cudnnBackendDestroyDescriptor(*chip); }
 

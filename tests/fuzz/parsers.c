@@ -5,10 +5,10 @@
 #include "checkpoints/manifest.h"
 #include "cli/options.h"
 #include "data/hellaswag.h"
-#include "data/reader.h"
-#include "data/signature.h"
-#include "tests/data_support.h"
-#include "tests/models.h"
+#include "data/readers/reader.h"
+#include "data/readers/signature.h"
+#include "tests/support/data.h"
+#include "tests/support/models.h"
 
 #define CHECKPOINT "run/step-00000001"
 enum { VOCAB = 50257, LLMC_MODEL = 20240326 };
@@ -37,8 +37,8 @@ static void read_manifest(const char *folder) {
 static void read_shard(const char *path) {
     AUTO(shard_close) Shard shard = {0};
     if (shard_open(path, VOCAB, &shard) != OK) return;
-    AUTO_FREE int32_t *ids = memory_zeroed(shard.count + 1, sizeof *ids);
-    shard_read(&shard, 0, shard.count, ids);
+    AUTO_FREE int32_t *ids = memory_zeroed(shard.layout.count + 1, sizeof *ids);
+    shard_read(&shard, 0, shard.layout.count, ids);
 }
 
 /* A tokenizer that opens must give the same ids to a text that is cut where it allows. */

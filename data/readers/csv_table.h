@@ -1,0 +1,24 @@
+/* A CSV or TSV file as a table: its dialect, its header, and the one column that holds the documents. */
+#pragma once
+#include "data/readers/csv_rows.h"
+
+typedef struct {
+    Dialect dialect;
+    int64_t columns, named_columns; /* spreadsheets leave empty columns after the last name */
+    int64_t column;                 /* of the field */
+    int matches;                    /* how many columns have the field's name */
+    uint64_t header_hash;
+} Table;
+
+/* Whether a file of unknown kind starts with what can only be a header that has the field. */
+bool csv_table_is_evident(Excerpt start, const char *field);
+
+/* Takes the header off a file's start. A table of one column gets `usual_delimiter`. After a failure, `start` starts at
+ * the fault. */
+Status csv_table_open(Excerpt *start, const char *field, char usual_delimiter, Table *table);
+
+/* Shortens `text` to whole rows, or to nothing if more must be read first. After a failure, it starts at the fault. */
+Status csv_table_cut(Table *table, Excerpt *text);
+
+/* Reads the next row, which must fit the header. `*has_cell` is false for an empty row or a repeat of the header. */
+Status csv_table_next(const Table *table, Rows *rows, bool *has_cell);

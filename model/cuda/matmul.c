@@ -1,0 +1,188 @@
+/* cuBLASLt is column-major, so our row-major out = a b is its D = A B with A = b and B = a, no data moved. */
+#include "model/cuda/matmul.h"
+
+#include "base/memory.h"
+#include "model/cuda/kernels.h"
+#include "model/plan.h"
+
+enum { WORKSPACE_BYTES = 64 << 20, CANDIDATES = 8, BEST_ALIGNMENT = 256 };
+
+#define TRY_BLAS(call) TRY(blas_status(call, #call))
+#define SET(description, attribute, value)                                                                             \
+    TRY_BLAS(cublasLtMatmulDescSetAttribute(description, CUBLASLT_MATMUL_DESC_##attribute, &(value), sizeof(value)))
+#define PREFER(preference, attribute, value)                                                                           \
+    TRY_BLAS(                                                                                                          \
+        cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_##attribute, &(value), sizeof(value)))
+
+struct Chosen {
+    Op like;
+    bool gelu_apart; /* there is no algorithm with the GELU in it, as for widths that are not multiples of 8 */
+    cublasLtMatmulAlgo_t algorithm;
+};
+
+typedef struct {
+    cublasLtMatmulDesc_t product;
+    cublasLtMatrixLayout_t a, b, c, d;
+    cublasLtMatmulPreference_t preference;
+} Description;
+
+static Status blas_status(cublasStatus_t status, const char *call) {
+    return status ? fail("cuBLASLt failed in %.*s: %s", (int)strcspn(call, "("), call, cublasLtGetStatusString(status))
+                  : OK;
+}
+
+Status products_open(Products *products, cudaStream_t stream, int multiprocessors) {
+    *products = (Products){.stream = stream, .tuned_flops = 1.5e8 * multiprocessors}; /* about 30 microseconds */
+    TRY_BLAS(cublasLtCreate(&products->handle));
+    TRY_CUDA(cudaMalloc(&products->workspace, WORKSPACE_BYTES));
+    return OK;
+}
+
+void products_close(Products *products) {
+    if (products->handle) cublasLtDestroy(products->handle);
+    cudaFree(products->workspace);
+    arrfree(products->chosen);
+}
+
+static void description_close(Description *description) {
+    const cublasLtMatrixLayout_t layouts[] = {description->a, description->b, description->c, description->d};
+    for (int i = 0; i < COUNT_OF(layouts); i++)
+        if (layouts[i]) cublasLtMatrixLayoutDestroy(layouts[i]);
+    if (description->product) cublasLtMatmulDescDestroy(description->product);
+    if (description->preference) cublasLtMatmulPreferenceDestroy(description->preference);
+}
+
+static Status describe_matrix(View view, int32_t batch, cublasLtMatrixLayout_t *layout) {
+    static const cudaDataType_t types[] = {[F32] = CUDA_R_32F,      [BF16] = CUDA_R_16BF, [E4M3] = CUDA_R_8F_E4M3,
+                                           [E5M2] = CUDA_R_8F_E5M2, [I8] = CUDA_R_8I,     [I32] = CUDA_R_32I};
+    View stored = view_is_transposed(view) ? view_transposed(view) : view;
+    TRY_BLAS(cublasLtMatrixLayoutCreate(layout, types[view.dtype], stored.cols, stored.rows, view_leading(view)));
+    if (batch == 1) return OK;
+    TRY_BLAS(cublasLtMatrixLayoutSetAttribute(*layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof batch));
+    TRY_BLAS(cublasLtMatrixLayoutSetAttribute(*layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &view.batch_stride,
+                                              sizeof view.batch_stride));
+    return OK;
+}
+
+static Status describe_epilogue(const Op *op, cublasLtMatmulDesc_t product) {
+    if (!op->product.bias.data) return OK;
+    View kept = op->product.before_gelu;
+    cublasLtEpilogue_t epilogue = kept.data                   ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS
+                                  : op->transform == MAP_GELU ? CUBLASLT_EPILOGUE_GELU_BIAS
+                                                              : CUBLASLT_EPILOGUE_BIAS;
+    SET(product, EPILOGUE, epilogue);
+    SET(product, BIAS_POINTER, op->product.bias.data);
+    if (!kept.data) return OK;
+    SET(product, EPILOGUE_AUX_POINTER, kept.data);
+    SET(product, EPILOGUE_AUX_LD, kept.row_stride);
+    return OK;
+}
+
+static View addend_of(const Op *op) { return op->product.addend.data ? op->product.addend : op->out; }
+
+static Status describe(const Op *op, Description *description) {
+    View a = op->product.b, b = op->product.a;
+    cublasOperation_t a_way = view_is_transposed(a) ? CUBLAS_OP_T : CUBLAS_OP_N,
+                      b_way = view_is_transposed(b) ? CUBLAS_OP_T : CUBLAS_OP_N;
+    bool whole = op->out.dtype == I32;
+    TRY_BLAS(cublasLtMatmulDescCreate(&description->product, whole ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
+                                      whole ? CUDA_R_32I : CUDA_R_32F));
+    SET(description->product, TRANSA, a_way);
+    SET(description->product, TRANSB, b_way);
+    if (op->product.a_scale.data) {
+        int8_t fast = a.dtype == E4M3 && b.dtype == E4M3; /* the forward's sums are short enough for it */
+        SET(description->product, A_SCALE_POINTER, op->product.b_scale.data);
+        SET(description->product, B_SCALE_POINTER, op->product.a_scale.data);
+        SET(description->product, FAST_ACCUM, fast);
+    }
+    TRY(describe_epilogue(op, description->product));
+    TRY(describe_matrix(a, op->batch, &description->a));
+    TRY(describe_matrix(b, op->batch, &description->b));
+    TRY(describe_matrix(addend_of(op), op->batch, &description->c));
+    return describe_matrix(op->out, op->batch, &description->d);
+}
+
+Status products_run_with(Products *products, const Op *op, const cublasLtMatmulAlgo_t *algorithm) {
+    AUTO(description_close) Description it = {0};
+    TRY(describe(op, &it));
+    const int32_t one = 1; /* an integer product's factors are integers; its beta is 0 in either type */
+    const void *alpha = op->out.dtype == I32 ? (const void *)&one : &op->alpha;
+    TRY_BLAS(cublasLtMatmul(products->handle, it.product, alpha, op->product.b.data, it.a, op->product.a.data, it.b,
+                            &op->beta, addend_of(op).data, it.c, op->out.data, it.d, algorithm, products->workspace,
+                            WORKSPACE_BYTES, products->stream));
+    return OK;
+}
+
+static uint32_t alignment(View view) {
+    uintptr_t bits = (uintptr_t)view.data | BEST_ALIGNMENT;
+    return (uint32_t)(bits & -bits);
+}
+
+static Status list_candidates(Products *products, const Op *op, cublasLtMatmulHeuristicResult_t *candidates,
+                              int *count) {
+    AUTO(description_close) Description it = {0};
+    uint64_t workspace = WORKSPACE_BYTES;
+    uint32_t aligned[] = {alignment(op->product.b), alignment(op->product.a), alignment(addend_of(op)),
+                          alignment(op->out)};
+    /* A split sum stays in fp32. Every scheme adds its parts in a fixed order. */
+    uint32_t reductions =
+        op->out.dtype == F32 ? CUBLASLT_REDUCTION_SCHEME_MASK : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    TRY(describe(op, &it));
+    TRY_BLAS(cublasLtMatmulPreferenceCreate(&it.preference));
+    PREFER(it.preference, MAX_WORKSPACE_BYTES, workspace);
+    PREFER(it.preference, REDUCTION_SCHEME_MASK, reductions);
+    PREFER(it.preference, MIN_ALIGNMENT_A_BYTES, aligned[0]);
+    PREFER(it.preference, MIN_ALIGNMENT_B_BYTES, aligned[1]);
+    PREFER(it.preference, MIN_ALIGNMENT_C_BYTES, aligned[2]);
+    PREFER(it.preference, MIN_ALIGNMENT_D_BYTES, aligned[3]);
+    cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(products->handle, it.product, it.a, it.b, it.c, it.d,
+                                                           it.preference, CANDIDATES, candidates, count);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) *count = 0;
+    return status == CUBLAS_STATUS_NOT_SUPPORTED ? OK : blas_status(status, "cublasLtMatmulAlgoGetHeuristic");
+}
+
+static bool alike(const Op *a, const Op *b) {
+    for (const View *x = a->views, *y = b->views; x < a->views + OP_VIEWS; x++, y++) {
+        if (x->dtype != y->dtype || x->rows != y->rows || x->cols != y->cols || x->row_stride != y->row_stride ||
+            x->col_stride != y->col_stride || x->batch_stride != y->batch_stride)
+            return false;
+        if (x->dtype != BYTES && alignment(*x) != alignment(*y)) return false;
+    }
+    return a->batch == b->batch && a->transform == b->transform;
+}
+
+static const Chosen *find(const Products *products, const Op *op) {
+    EACH (chosen, products->chosen)
+        if (alike(&chosen->like, op)) return chosen;
+    return NULL;
+}
+
+Status products_choose(Products *products, const Op *op) {
+    if (find(products, op)) return OK;
+    cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
+    int count = 0, best = 0;
+    if (op->transform != MAP_GELU || op->out.cols % 8 == 0) TRY(list_candidates(products, op, candidates, &count));
+    bool gelu_apart = !count && op->transform == MAP_GELU;
+    Op product = *op;
+    if (gelu_apart) {
+        op_split_gelu(&product);
+        TRY(list_candidates(products, &product, candidates, &count));
+    }
+    if (!count)
+        return fail("cuBLASLt %zu has no algorithm for a product of (%lld, %lld) by (%lld, %lld)", cublasLtGetVersion(),
+                    (long long)op->out.rows, (long long)op->product.a.cols, (long long)op->product.b.rows,
+                    (long long)op->out.cols);
+    TRY(products_tune(products, &product, candidates, count, &best));
+    arrput(products->chosen, ((Chosen){*op, gelu_apart, candidates[best].algo}));
+    return OK;
+}
+
+Status products_run(Products *products, const Op *op) {
+    const Chosen *chosen = find(products, op);
+    if (!chosen) return fail("a product was launched before its algorithm was chosen");
+    if (!chosen->gelu_apart) return products_run_with(products, op, &chosen->algorithm);
+    Op product = *op, gelu = op_split_gelu(&product);
+    TRY(products_run_with(products, &product, &chosen->algorithm));
+    TRY_CUDA(cuda_map(&gelu, products->stream));
+    return OK;
+}

@@ -1,0 +1,31 @@
+/* What a run says: the console and train.log for people, metrics.jsonl and TensorBoard for programs. */
+#pragma once
+#include "base/files.h"
+#include "report/tensorboard.h"
+
+typedef struct {
+    Path log_path, metrics_path;
+    FILE *log, *metrics;
+    Tensorboard *board;
+    char **early;    /* notices from before the files were opened */
+    json_t *resumed; /* the events that the step resumed from already has, as keys */
+} Journal;
+
+/* Only the first rank opens its journal; the others' say and record nothing.
+ * From now on notices are kept for train.log too. Nothing is written yet. */
+void journal_start(Journal *journal);
+/* Opens the run's files to go on after `step`. The records of later steps will be made again, so they move to
+ * metrics.jsonl.replaced; at step 0 all do. */
+Status journal_open(Journal *journal, const char *run, int64_t step);
+/* Whether the folder has metrics of a run that finished a step, or a file of that name that is not ours. */
+bool journal_has_steps(const char *run);
+void journal_close(Journal *journal);
+
+/* A line of text, with controls spelled out. A console that has gone away stops nothing. */
+PRINTF_LIKE(2) void journal_say(Journal *journal, const char *format, ...);
+/* Adds `step` to the record, writes it and releases it. */
+Status journal_record(Journal *journal, int64_t step, json_t *record);
+/* Makes the records so far durable, so that a checkpoint is never ahead of them. */
+Status journal_sync(Journal *journal);
+/* Copies the message of the failure that ends the run into train.log. */
+void journal_note_failure(Journal *journal);

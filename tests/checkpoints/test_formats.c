@@ -1,0 +1,41 @@
+/* What earlier releases stored must open whole. These fixtures are never made again. */
+#include "tests/support/runs.h"
+
+#define FORMAT_1 "cp -r \"$REPO\"/tests/fixtures/format-1/* . && "
+
+static void a_format_1_checkpoint_resumes_to_the_loss_that_it_reached_then(void **state) {
+    (void)state;
+    assert_shell(0, FORMAT_1 RESUME "run --data text.txt");
+    assert_string_equal(shell_errors(), "");
+    assert_string_equal(runs_column(runs_records("run", "train"), "step"), "[5,6,7,8]");
+    assert_near(runs_number(runs_records("run", "train"), 3, "loss"), 4.11993837, 1e-4);
+}
+
+/* It trains on test.txt and on a literal separator, skips a CSV, and holds out the end of the joined files. */
+static void a_format_1_run_keeps_its_rows_its_hold_out_and_its_spike_bar(void **state) {
+    (void)state;
+    assert_shell(0, FORMAT_1 "cd two-files && " RESUME "run --data texts --stop-after 20 --keep 1 && " RESUME "run");
+    assert_null(strstr(shell_errors(), "rounds differently"));
+    assert_near(runs_number(runs_records("two-files/run", "train"), 19, "loss"), 3.36285901, 1e-4);
+    const json_t *val = runs_records("two-files/run", "val");
+    assert_string_equal(runs_column(val, "tokens"), "[75,75,75,75,75]");
+    assert_near(runs_number(val, 4, "loss"), 4.38208592, 1e-4);
+    assert_shell(0, "cd two-files/run && grep -q '\"spike\": 10' latest/trainer.json && echo step-*");
+    assert_string_equal(shell_output(), "step-00000030\n");
+}
+
+static void a_format_1_quantized_model_has_its_loss_on_format_1_shards(void **state) {
+    (void)state;
+    assert_shell(0, FORMAT_1 EVAL "--from int8 --data shards --json");
+    assert_string_equal(runs_column(runs_printed("val"), "tokens"), "[300]");
+    assert_near(runs_number(runs_printed("val"), 0, "loss"), 4.59756871, 1e-4);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        runs_test(a_format_1_checkpoint_resumes_to_the_loss_that_it_reached_then),
+        runs_test(a_format_1_run_keeps_its_rows_its_hold_out_and_its_spike_bar),
+        runs_test(a_format_1_quantized_model_has_its_loss_on_format_1_shards),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

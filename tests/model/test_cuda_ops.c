@@ -1,0 +1,292 @@
+/* Every op of real plans, on CUDA against the CPU. Each gets the operands that the plan has at that point. */
+#include "model/quantizer.h"
+#include "tests/support/devices.h"
+
+static bool kinds_seen[OP_KINDS];
+
+static float fp8_value(uint8_t bits, int fraction_bits) {
+    int bias = (1 << (6 - fraction_bits)) - 1, exponent = (bits & 0x7F) >> fraction_bits,
+        fraction = bits % (1 << fraction_bits);
+    float size = ldexpf((float)(exponent ? fraction + (1 << fraction_bits) : fraction),
+                        (int)larger(exponent, 1) - bias - fraction_bits);
+    return bits >> 7 ? -size : size;
+}
+
+static bool is_number(DType dtype) { return dtype != I8 && dtype != I32 && dtype != BYTES; }
+
+/* A host view's whole span as fp32, times `scale`'s inverse if it is there; other types as they are. Allocated. */
+static void *widen(View view, int batch, View scale) {
+    int64_t count = view_span(view, batch);
+    float *values = memory_zeroed(count, sizeof *values), factor = scale.data ? ((Fp8Scale *)scale.data)->inverse : 1;
+    if (!is_number(view.dtype) || view.dtype == F32) return memcpy(values, view.data, count * dtype_bytes(view.dtype));
+    for (int64_t i = 0; i < count; i++)
+        values[i] = view.dtype == BF16 ? float_from_bits((uint32_t)((uint16_t *)view.data)[i] << 16)
+                                       : factor * fp8_value(((uint8_t *)view.data)[i], view.dtype == E4M3 ? 3 : 2);
+    return values;
+}
+
+static View scale_of(const Op *op, const View *view) {
+    if (op->kind == OP_PRODUCT)
+        return view == &op->product.a ? op->product.a_scale : view == &op->product.b ? op->product.b_scale : (View){0};
+    return view == &op->narrow || view == &op->narrow_transposed ? op->scale : (View){0};
+}
+
+/* The first of an op's views with the same address. */
+static int owner_of(const Op *op, int index) {
+    int owner = 0;
+    while (op->views[owner].data != op->views[index].data) owner++;
+    return owner;
+}
+
+static void free_operands(Op *op) {
+    for (int i = OP_VIEWS - 1; i >= 0; i--)
+        if (owner_of(op, i) == i) free(op->views[i].data);
+}
+
+static Op download_operands(Device *device, const Op *op) {
+    Op copy = *op;
+    copy.scratch = (View){0};
+    for (int i = 0; i < OP_VIEWS; i++) {
+        View *view = &copy.views[i];
+        if (!view->data) continue;
+        size_t bytes = view_span(*view, op->batch) * dtype_bytes(view->dtype);
+        view->data = owner_of(op, i) < i ? copy.views[owner_of(op, i)].data : memory_zeroed(bytes, 1);
+        assert_ok(device->backend->download(device, view->data, op->views[i].data, bytes));
+    }
+    return copy;
+}
+
+static Op widen_operands(const Op *op) {
+    Op wide = *op;
+    for (int i = 0; i < OP_VIEWS; i++) {
+        const View *view = &op->views[i];
+        if (!view->data) continue;
+        wide.views[i].data =
+            owner_of(op, i) < i ? wide.views[owner_of(op, i)].data : widen(*view, op->batch, scale_of(op, view));
+        if (is_number(view->dtype)) wide.views[i].dtype = F32;
+    }
+    return wide;
+}
+
+/* Does in fp32 what the CPU's kernels leave out, since its plans have no fp8. */
+static void run_reference(Device *cpu, Op *op) {
+    View shape = op->kind == OP_TRANSPOSE ? op->transpose.in
+                 : op->narrow.data        ? op->narrow
+                                          : view_transposed(op->narrow_transposed);
+    if (op->scale.data && !op->out.data)
+        op->out = op->kind == OP_CROSS_ENTROPY
+                      ? op->cross_entropy.logits
+                      : host_view(memory_zeroed(shape.rows * shape.cols, sizeof(float)), F32, shape.rows, shape.cols);
+    if (op->kind != OP_TRANSPOSE) run_op(cpu, *op);
+    float *out = op->out.data, *as_it_lies = op->narrow.data,
+          *transposed = op->kind == OP_TRANSPOSE ? out : op->narrow_transposed.data;
+    for (int64_t i = 0; i < shape.rows * shape.cols; i++) {
+        float value = out[i];
+        if (op->kind == OP_TRANSPOSE) value = ((float *)op->transpose.in.data)[i];
+        if (op->kind == OP_MAP && op->transform != MAP_GELU_BACKWARD) value = out[i] = ((float *)op->map.in.data)[i];
+        if (op->transform == MAP_GELU) value = out[i] = gelu(value);
+        if (as_it_lies) as_it_lies[i] = value;
+        if (transposed) transposed[i % shape.cols * shape.rows + i / shape.cols] = value;
+    }
+    if (op->kind == OP_UPDATE && op->update.rounded.data) memcpy(op->update.rounded.data, out, view_bytes(op->out));
+}
+
+static void compare_states(const UpdateState *actual, const UpdateState *expected) {
+    assert_below(fabsf(actual->loss_so_far - expected->loss_so_far), 1e-4, "the loss so far");
+    assert_below(relative_error(&actual->gradient_norm, &expected->gradient_norm, 1), 1e-5, "the gradient's norm");
+    assert_below(relative_error(actual->corrections, expected->corrections, 2), 1e-6, "the corrections");
+    assert_true(actual->updates == expected->updates && !actual->skipped);
+}
+
+static void compare(const Op *actual, const Op *expected) {
+    /* Half a step of each format; for bf16 a little more, since flash attention rounds inside too. */
+    static const double tolerances[] = {[F32] = 1e-4, [BF16] = 8e-3, [E4M3] = 1 / 16.0, [E5M2] = 1 / 8.0};
+    for (int i = 0; i < OP_VIEWS; i++) {
+        const View *view = &actual->views[i];
+        bool spent = actual->kind == OP_CROSS_ENTROPY && view == &actual->cross_entropy.logits;
+        if (!view->data || spent) continue;
+        int64_t count = view_span(*view, actual->batch);
+        AUTO_FREE void *values = widen(*view, actual->batch, scale_of(actual, view));
+        AUTO_FREE char *what =
+            memory_format("op kind %d, operand %d, (%d, %d)", actual->kind, i, (int)view->rows, (int)view->cols);
+        bool short_accumulators = actual->kind == OP_PRODUCT && actual->product.a_scale.data && view->dtype == F32;
+        if (is_number(view->dtype))
+            assert_below(relative_error(values, expected->views[i].data, count),
+                         short_accumulators ? 2e-3 : tolerances[view->dtype], what);
+        if (view->dtype == I8 || view->dtype == I32)
+            assert_int_equal(memcmp(values, expected->views[i].data, count * dtype_bytes(view->dtype)), 0);
+        if (view->buffer == SPACE_UPDATE) compare_states(values, expected->views[i].data);
+    }
+    if (!actual->scale.data) return;
+    float largest = 0, seen = float_from_bits(((Fp8Scale *)actual->scale.data)->seen);
+    for (int64_t i = 0; i < expected->out.rows * expected->out.cols; i++)
+        largest = fmaxf(largest, fabsf(((float *)expected->out.data)[i]));
+    assert_below(relative_error(&seen, &largest, 1), 1e-4, "the largest magnitude");
+}
+
+/* Checks each op apart from the plan, then lets the plan move on by it. */
+static void check_stage(Compiled *compiled, Stage stage) {
+    AUTO(device_close) Device *cpu = NULL;
+    assert_ok(device_open(DEVICE_CPU, &cpu));
+    Device *gpu = compiled->model.device;
+    EACH (op, compiled->plan.ops) {
+        if (op->stage != stage) continue;
+        kinds_seen[op->kind] = true;
+        if (op->kind != OP_SCALES) { /* which test_cuda_training covers */
+            AUTO(free_operands) Op actual = download_operands(gpu, op);
+            AUTO(free_operands) Op expected = widen_operands(&actual);
+            run_op(gpu, actual);
+            run_reference(cpu, &expected);
+            compare(&actual, &expected);
+        }
+        assert_ok(model_run_op(&compiled->model, op, NULL));
+    }
+}
+
+static Status read_lively_weights(void *context, const Param *param, float *place) {
+    (void)context;
+    AUTO_FREE float *values = memory_zeroed(param->rows * param->cols, sizeof *values);
+    float size = param_is_vector(param) || param->role == ROLE_EMBEDDING ? 0.5F : 4 / sqrtf((float)param->rows);
+    for (int64_t i = 0; i < param->rows * param->cols; i++)
+        values[i] = (float)(param->role == ROLE_GAIN) + size * (random_unit(param->offset, i) - 0.5F);
+    if (!param->record_bytes) return memcpy(place, values, param->rows * param->cols * sizeof *values), OK;
+    int8_quantize(param, values, NULL, memset(place, 0, param->record_bytes));
+    *int8_floats(param, place, INT8_ACTIVATION_SCALE) = 0.01F;
+    return OK;
+}
+
+static void open_lively(Compiled *compiled, Config config, Precision precision, Request request) {
+    require_gpu();
+    request.choice = (Choice){0.8F, 20, 0.9F, 1.3F};
+    compiled_open(compiled, config, (Machine){DEVICE_CUDA, .precision = precision}, request);
+    assert_ok(model_fill(&compiled->model, SPACE_WEIGHTS, read_lively_weights, NULL));
+    AUTO_FREE int32_t *bits = random_tokens(2 * request.picks, INT32_MAX, 9);
+    assert_ok(model_write(&compiled->model, &compiled->plan, compiled->plan.streams, bits));
+}
+
+static void check_training(Config config, int rows, Precision precision, Optimizer optimizer) {
+    int count = rows * config.context;
+    AUTO(compiled_close) Compiled compiled = {0};
+    open_lively(&compiled, config, precision,
+                (Request){rows, config.context, .picks = 2, .losses = true, .tokens_per_step = 2 * count,
+                          .optimizer = optimizer});
+    AUTO_FREE int32_t *inputs = random_tokens(count, config.vocab, 1);
+    AUTO_FREE int32_t *targets = random_tokens(count, config.vocab, 2);
+    for (int i = 0; i < count; i += 3) inputs[i] = config.vocab - 1; /* a common token */
+    targets[0] = config.vocab - 1, targets[1] = -1;
+
+    /* A step and half of the next come first, so that there are moments, scales and gradients to add to. */
+    assert_ok(model_learn(&compiled.model, &compiled.plan, inputs, targets));
+    assert_false(compiled_update(&compiled, 1e-3F, 0.1F).skipped);
+    assert_ok(model_learn(&compiled.model, &compiled.plan, inputs, targets));
+    assert_ok(
+        model_write(&compiled.model, &compiled.plan, compiled.plan.places, (int32_t[]){config.context - 1, NO_PLACE}));
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) check_stage(&compiled, stage);
+}
+
+static void check_decoding(Config config, Precision precision) {
+    enum { SLOTS = 4 };
+    int seq = config.context;
+    AUTO(compiled_close) Compiled compiled = {0};
+    open_lively(&compiled, config, precision, (Request){SLOTS, seq, .cached_tokens = SLOTS, .picks = SLOTS});
+    AUTO_FREE int32_t *tokens = random_tokens(SLOTS * seq, config.vocab, 1);
+    assert_ok(model_write(&compiled.model, &compiled.plan, compiled.plan.tokens, tokens));
+    assert_ok(
+        model_write(&compiled.model, &compiled.plan, compiled.plan.places, (int32_t[]){0, seq, NO_PLACE, 3 * seq + 5}));
+    for (int step = 0; step < seq - 8; step++) assert_ok(model_run(&compiled.model, &compiled.plan, STAGE_FORWARD));
+    check_stage(&compiled, STAGE_FORWARD);
+}
+
+static const Config ODD = {70, 37, 2, 3, 15, 53, .norm_epsilon = 1e-5F},
+                    PACKED = {131, 141, 1, 3, 72, 288, .norm_epsilon = 1e-5F};
+
+static void odd_sizes_in_fp32(void **state) {
+    (void)state;
+    check_training(ODD, 3, PRECISION_FP32, OPTIMIZER_MUON);
+    check_decoding(ODD, PRECISION_FP32);
+}
+
+static void odd_sizes_in_bf16(void **state) {
+    (void)state;
+    check_training(ODD, 3, PRECISION_BF16, OPTIMIZER_ADAMW);
+    check_decoding(ODD, PRECISION_BF16);
+}
+
+static void whole_packs_and_flash_attention(void **state) {
+    (void)state;
+    check_training(PACKED, 2, PRECISION_BF16, OPTIMIZER_MUON);
+    check_decoding(PACKED, PRECISION_BF16);
+}
+
+static void long_rows_and_one_wide_head_without_flash_attention(void **state) {
+    (void)state;
+    check_training((Config){20, 141, 1, 1, 140, 64, .norm_epsilon = 1e-5F}, 1, PRECISION_BF16, OPTIMIZER_ADAMW);
+}
+
+static void more_columns_than_a_block_has(void **state) {
+    (void)state;
+    check_training((Config){20, 3, 1, 7, 392, 1064, .norm_epsilon = 1e-5F}, 3, PRECISION_BF16, OPTIMIZER_ADAMW);
+}
+
+static void gpt2s_vocabulary(void **state) {
+    (void)state;
+    check_training((Config){50257, 4, 1, 1, 8, 32, .norm_epsilon = 1e-5F}, 1, PRECISION_BF16, OPTIMIZER_ADAMW);
+}
+
+static void fp8(void **state) {
+    (void)state;
+    check_training((Config){131, 48, 2, 3, 96, 1120, .norm_epsilon = 1e-5F}, 2, PRECISION_FP8, OPTIMIZER_ADAMW);
+}
+
+/* A norm's tile is a byte for each column of FP8_MULTIPLE rows, in whole warps, beside 512 bytes for its sums. */
+static void fp8_norms_fit_the_shared_memory_of_sm_89(void **state) {
+    (void)state;
+    for (int width = 3072; width <= MAX_WIDTH; width += FP8_MULTIPLE) {
+        Config config = {131, 32, 1, 1, width, 4 * width, .norm_epsilon = 1e-5F};
+        AUTO(params_close) Params params = params_open(&config);
+        AUTO(plan_close) Plan plan = gpt2_describe(&config, &params, BF16, &(Request){1, 32, .tokens_per_step = 32});
+        fp8_narrow(&plan);
+        int64_t widest = 0;
+        EACH (op, plan.ops)
+            if (op->kind == OP_NORM || op->kind == OP_NORM_BACKWARD)
+                widest = larger(widest, op->narrow_transposed.rows);
+        assert_in_range(FP8_MULTIPLE * round_up(widest, 256) + 512, width == 3072 ? 96 << 10 : 0, 99 << 10);
+    }
+}
+
+static void int8(void **state) {
+    (void)state;
+    for (int variant = 0; variant < 4; variant++) {
+        Config config = variant % 2 ? ODD : (Config){131, 21, 1, 3, 48, 272, .norm_epsilon = 1e-5F};
+        config.quantization = variant / 2 ? QUANTIZED_ACTIVATIONS : QUANTIZED_WEIGHTS;
+        check_decoding(config, PRECISION_BF16);
+        AUTO(compiled_close) Compiled compiled = {0};
+        open_lively(&compiled, config, PRECISION_BF16, (Request){2, config.context, .picks = 2, .losses = true});
+        AUTO_FREE int32_t *tokens = random_tokens(2 * config.context, config.vocab, 1);
+        assert_ok(model_write(&compiled.model, &compiled.plan, compiled.plan.tokens, tokens));
+        check_stage(&compiled, STAGE_FORWARD);
+        check_stage(&compiled, STAGE_LOSS);
+    }
+}
+
+static void those_plans_had_every_kind_of_kernel(void **state) {
+    (void)state;
+    require_gpu();
+    for (OpKind kind = 0; kind < OP_FETCH; kind++) assert_true(kinds_seen[kind]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(odd_sizes_in_fp32),
+        cmocka_unit_test(odd_sizes_in_bf16),
+        cmocka_unit_test(whole_packs_and_flash_attention),
+        cmocka_unit_test(long_rows_and_one_wide_head_without_flash_attention),
+        cmocka_unit_test(more_columns_than_a_block_has),
+        cmocka_unit_test(gpt2s_vocabulary),
+        cmocka_unit_test(fp8),
+        cmocka_unit_test(fp8_norms_fit_the_shared_memory_of_sm_89),
+        cmocka_unit_test(int8),
+        cmocka_unit_test(those_plans_had_every_kind_of_kernel),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
