@@ -10,7 +10,7 @@
 
 static Ranks own = {.count = 1, .local_count = 1};
 static const MpiLibrary *mpi;
-static _Atomic double combined_at;
+static _Atomic double met_at;
 static int timeout;
 
 /* Slurm sets its step's count only under srun, so a batch script that starts one process is no launcher. */
@@ -25,7 +25,7 @@ static long launched_count(void) {
 
 /* The main thread may be stuck inside MPI or NCCL, where nothing can be told to give up. */
 static void *watch_for_silence(void *unused) {
-    while (clock_seconds() - combined_at < timeout) sleep(1);
+    while (clock_seconds() - met_at < timeout) sleep(1);
     fprintf(stderr, "ingot: rank %d: the ranks have not met for %d s (--rank-timeout), so one is dead or hung\n",
             own.rank, timeout);
     _exit(FAILED);
@@ -40,7 +40,7 @@ Status ranks_join(int timeout_seconds) {
     if (!mpi)
         return fail("started as one of %ld ranks, but ingot was built without MPI or cannot load it (%s)", launched,
                     dlerror());
-    combined_at = clock_seconds();
+    met_at = clock_seconds();
     timeout = timeout_seconds;
     pthread_t watchdog;
     if ((errno = pthread_create(&watchdog, NULL, watch_for_silence, NULL)))
@@ -60,13 +60,13 @@ void ranks_leave(Status status) {
 
 const Ranks *ranks(void) { return &own; }
 
-void ranks_route(void *values, int64_t count, Combination how, int owner) {
+void ranks_collective(void *values, int64_t count, CollectiveKind how, int owner) {
     if (!mpi) return;
-    mpi->route(values, count, how, owner);
-    combined_at = clock_seconds();
+    mpi->collective(values, count, how, owner);
+    met_at = clock_seconds();
 }
 
-int64_t ranks_most(int64_t value) {
-    ranks_combine(&value, 1, MOST_OF_INT64S);
+int64_t ranks_max(int64_t value) {
+    ranks_all_reduce(&value, 1, ALL_REDUCE_MAX_INT64S);
     return value;
 }

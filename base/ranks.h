@@ -1,5 +1,5 @@
-/* The processes that train one run together. Until ranks_join finds a launcher, there is one, and combining does
- * nothing. */
+/* The processes that train one run together. Until ranks_join finds a launcher, there is one, and a
+ * collective does nothing. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,16 +13,16 @@ typedef struct {
 } Ranks;
 
 typedef enum {
-    SUM_OF_FLOATS,
-    MOST_OF_FLOATS,
-    SUM_OF_DOUBLES,
-    MOST_OF_INT64S,
-    FLOATS_TO_OWNER,  /* their sum, which only the owner gets */
-    BYTES_FROM_OWNER, /* to every rank */
-    BYTES_TO_FIRST,   /* from the owner */
-} Combination;
+    ALL_REDUCE_SUM_FLOATS,
+    ALL_REDUCE_MAX_FLOATS,
+    ALL_REDUCE_SUM_DOUBLES,
+    ALL_REDUCE_MAX_INT64S,
+    REDUCE_SUM_FLOATS,   /* their sum, which only the owner gets */
+    BROADCAST_BYTES,     /* to every rank */
+    SEND_BYTES_TO_FIRST, /* from the owner */
+} CollectiveKind;
 
-/* Starts MPI if a launcher started several processes. From then on a process that combines nothing for
+/* Starts MPI if a launcher started several processes. From then on a process that joins no collective for
  * `timeout_seconds` ends with status 1, and so ends the job. */
 Status ranks_join(int timeout_seconds);
 /* Call this on a failure, before closing anything that the ranks share. */
@@ -34,15 +34,18 @@ const Ranks *ranks(void);
 static inline bool ranks_is_first(void) { return ranks()->rank == 0; }
 
 /* Every rank calls these in the same order. A lost rank ends the job. */
-void ranks_route(void *values, int64_t count, Combination how, int owner);
-static inline void ranks_combine(void *values, int64_t count, Combination how) { ranks_route(values, count, how, 0); }
-int64_t ranks_most(int64_t value);
-static inline int64_t ranks_least(int64_t value) { return -ranks_most(-value); }
+void ranks_collective(void *values, int64_t count, CollectiveKind how, int owner);
+static inline void ranks_all_reduce(void *values, int64_t count, CollectiveKind how) {
+    ranks_collective(values, count, how, 0);
+}
+int64_t ranks_max(int64_t value);
+static inline void ranks_barrier(void) { ranks_max(0); }
+static inline int64_t ranks_min(int64_t value) { return -ranks_max(-value); }
 
 /* What libingot-mpi.so exports. It is a library of its own so that the program needs no MPI to start. */
 typedef struct {
     Ranks (*start)(void);
-    void (*route)(void *values, int64_t count, Combination how, int owner);
+    void (*collective)(void *values, int64_t count, CollectiveKind how, int owner);
     void (*finish)(int status);
 } MpiLibrary;
 

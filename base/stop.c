@@ -48,7 +48,7 @@ Status stop_watch_signals(void) {
 
 void stop_defer_signals(void) { deferring = true; }
 
-void stop_agree(void) { agreed = (int)ranks_most(noted); }
+void stop_agree(void) { agreed = (int)ranks_max(noted); }
 
 int stop_signal(void) { return ranks()->count > 1 ? agreed : noted; }
 
@@ -57,7 +57,7 @@ Status stop_check(void) { return stop_signal() ? fail("stopped by a signal") : O
 /* A step that ends within the grace is kept. A longer one is given up, and made again by the resume. */
 Status stop_check_overdue(void) {
     const double grace = 0.5; /* seconds */
-    if (!ranks_most(noted && clock_seconds() - noted_at > grace)) return OK;
+    if (!ranks_max(noted && clock_seconds() - noted_at > grace)) return OK;
     stop_agree();
     obeyed = true;
     return stop_check();

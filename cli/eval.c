@@ -8,7 +8,7 @@
 #include "model/plan_cache.h"
 #include "report/records.h"
 
-enum { CPU_PASS_TOKENS = 2048 }; /* more is no faster there */
+enum { CPU_BATCH_TOKENS = 2048 }; /* more is no faster there */
 
 static void print_result(json_t *record, bool json) {
     AUTO_FREE char *words = evaluation_words(record);
@@ -21,7 +21,7 @@ static void print_result(json_t *record, bool json) {
 static Status plan_rows(PlanCache *plans, const Settings *settings, const Loader *loader, Hellaswag *hellaswag,
                         Request *request) {
     Model *model = plans->model;
-    int usual = model->device->kind == DEVICE_CPU ? (int)divide_up(CPU_PASS_TOKENS, settings->seq) : DEFAULT_BATCH;
+    int usual = model->device->kind == DEVICE_CPU ? (int)divide_up(CPU_BATCH_TOKENS, settings->seq) : DEFAULT_BATCH;
     for (int rows = settings->batch ? settings->batch : usual;; rows /= 2) {
         model_forget_plans(model);
         if (loader) {

@@ -66,7 +66,7 @@ Status command_train(Options *options) {
     TRY(join_ranks(&options->run));
     AUTO(run_unlock) RunLock lock = {0};
     if (ranks_is_first()) TRY(run_lock(run, &lock));
-    ranks_most(0); /* the others wait for the folder */
+    ranks_barrier(); /* the others wait for the folder */
     if (!ranks_is_first()) TRY(pinned_open(run, &lock.folder));
     Status status = train_in(run, &lock.folder, options);
     if (ranks_is_first() && !existed && !path_exists(path_join(lock.folder.path.text, METRICS_FILE).text))

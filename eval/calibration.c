@@ -58,8 +58,8 @@ static Status watch_forwards(Quantizer *quantizer, PlanCache *plans, void (*look
 }
 
 static void note_peaks(Quantizer *quantizer, const Op *op) {
-    if (op->kind != OP_PRODUCT) return;
-    View in = op->product.a;
+    if (op->kind != OP_MATMUL) return;
+    View in = op->matmul.a;
     if (quantizer->matrix == arrlen(quantizer->peaks)) arrput(quantizer->peaks, memory_zeroed(in.cols, sizeof(float)));
     float *peaks = quantizer->peaks[quantizer->matrix++];
     for (const float *row = in.data; row < (const float *)in.data + in.rows * in.cols; row += in.cols)

@@ -158,7 +158,7 @@ Status hellaswag_score(Hellaswag *benchmark, json_t **record) {
         progress_show((double)(pass - benchmark->passes) / (double)arrlen(benchmark->passes), "HellaSwag");
         if ((pass - benchmark->passes) % ranks()->count == ranks()->rank) TRY(score_pass(benchmark, pass, sums));
     }
-    ranks_combine(sums, arrlen(benchmark->rows), SUM_OF_DOUBLES);
+    ranks_all_reduce(sums, arrlen(benchmark->rows), ALL_REDUCE_SUM_DOUBLES);
     *record = json_pack("{ss sf sf sI}", "event", "hellaswag", "acc", accuracy(benchmark, sums, false), "acc_norm",
                         accuracy(benchmark, sums, true), "examples", (json_int_t)arrlen(benchmark->items));
     return OK;

@@ -55,7 +55,7 @@ Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, ValEx
         TRY(model_losses(model, plan, batch.inputs, batch.targets, batch.losses));
         for (int64_t i = 0; i < size; i++) sum += batch.losses[i];
     }
-    ranks_combine(&sum, 1, SUM_OF_DOUBLES);
+    ranks_all_reduce(&sum, 1, ALL_REDUCE_SUM_DOUBLES);
     double loss = sum / (double)tokens;
     *record = json_pack("{ss so so sI}", "event", "val", "loss", record_number(loss), "perplexity",
                         record_number(exp(loss)), "tokens", (json_int_t)tokens);

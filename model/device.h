@@ -40,7 +40,7 @@ struct Device {
     char name[320];
     double peak_flops; /* dense bf16; 0 where unknown */
     bool has_fp8;
-    int pieces; /* how many parts the CPU cuts a product into. Rounding depends on this and not on the threads. */
+    int pieces; /* how many parts the CPU cuts a matmul into. Rounding depends on this and not on the threads. */
 
     /* A launch on a CPU can take minutes, so it calls this, if it is set, after each op that leaves the weights alone.
      * A failure ends the launch there. */

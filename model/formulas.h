@@ -106,7 +106,7 @@ FORMULA bool is_spike(UpdateState *state, float factor) {
     return spike;
 }
 
-FORMULA void update_decide(UpdateState *state, const UpdateSettings *settings) {
+FORMULA void update_clip(UpdateState *state, const UpdateSettings *settings) {
     state->loss = state->loss_so_far;
     state->loss_so_far = 0;
     state->gradient_norm = (float)sqrt(state->squared_norm);

@@ -40,14 +40,14 @@ static View norm(const Gpt2 *gpt, View x, int param) {
 
 static Op *linear(const Gpt2 *gpt, View x, int param, View residual) {
     View matrix = weight(gpt, param);
-    return plan_append(gpt->plan, (Op){OP_PRODUCT, .out = activation(gpt, x.rows, matrix.cols),
-                                       .product = {x, matrix, residual, weight(gpt, param + 1)}, .alpha = 1,
+    return plan_append(gpt->plan, (Op){OP_MATMUL, .out = activation(gpt, x.rows, matrix.cols),
+                                       .matmul = {x, matrix, residual, weight(gpt, param + 1)}, .alpha = 1,
                                        .beta = residual.buffer != NO_BUFFER, .linear = true});
 }
 
 static View with_gelu(const Gpt2 *gpt, Op *op) {
     op->transform = MAP_GELU;
-    if (gpt->plan->request.tokens_per_step) op->product.before_gelu = activation(gpt, op->out.rows, op->out.cols);
+    if (gpt->plan->request.tokens_per_step) op->matmul.before_gelu = activation(gpt, op->out.rows, op->out.cols);
     return op->out;
 }
 
@@ -58,7 +58,7 @@ static View attention(const Gpt2 *gpt, View qkv) {
     if (plan->request.cached_tokens) {
         op.kind = OP_CACHED_ATTENTION;
         op.cached.qkv = qkv, op.cached.places = plan->places;
-        op.cached.cache = plan_claim(plan, SPACE_CACHE, plan->dtype, (int64_t)rows * op.seq, 2 * width);
+        op.cached.cache = plan_claim(plan, SPACE_KV_CACHE, plan->dtype, (int64_t)rows * op.seq, 2 * width);
     } else {
         op.kind = OP_ATTENTION;
         op.attention.qkv = qkv, op.attention.log_sums = plan_temporary(plan, F32, (int64_t)rows * op.heads, op.seq);
@@ -85,8 +85,8 @@ static View forward(const Gpt2 *gpt) {
 /* The head is tied to the token table. */
 static View logits(const Gpt2 *gpt, View hidden, DType dtype) {
     View table = weight(gpt, PARAM_TOKENS);
-    Op op = {OP_PRODUCT, .out = plan_temporary(gpt->plan, dtype, hidden.rows, table.rows),
-             .product = {hidden, view_transposed(table)}, .alpha = 1, .linear = gpt->plan->stage == STAGE_BACKWARD};
+    Op op = {OP_MATMUL, .out = plan_temporary(gpt->plan, dtype, hidden.rows, table.rows),
+             .matmul = {hidden, view_transposed(table)}, .alpha = 1, .linear = gpt->plan->stage == STAGE_BACKWARD};
     return plan_append(gpt->plan, op)->out;
 }
 
@@ -102,12 +102,12 @@ static void pick_head(const Gpt2 *gpt, View hidden) {
     Plan *plan = gpt->plan;
     const Request *request = &plan->request;
     if (!request->cached_tokens) hidden = gather(gpt, hidden);
-    plan->streams = plan_claim(plan, SPACE_PORTS, BYTES, request->picks, sizeof(uint64_t));
-    plan->picked = plan_claim(plan, SPACE_PORTS, I32, request->picks, 1);
+    plan->streams = plan_claim(plan, SPACE_IO, BYTES, request->picks, sizeof(uint64_t));
+    plan->picked = plan_claim(plan, SPACE_IO, I32, request->picks, 1);
     View scores = logits(gpt, hidden, F32);
     if (request->biased) {
         Op *head = &arrlast(plan->ops);
-        head->product.addend = plan->logit_bias = plan_claim(plan, SPACE_PORTS, F32, scores.rows, scores.cols);
+        head->matmul.addend = plan->logit_bias = plan_claim(plan, SPACE_IO, F32, scores.rows, scores.cols);
         head->beta = 1;
     }
     plan_append(plan, (Op){OP_PICK, .out = plan->picked, .pick = {scores, plan->tokens, plan->places, plan->streams},
@@ -129,7 +129,7 @@ static void loss_head(const Gpt2 *gpt, View hidden, View d_hidden, float scale) 
                                           .vocab = gpt->config->vocab, .alpha = scale});
         if (!d_hidden.buffer) continue;
         View d_scores = loss->out = scores;
-        plan_append(plan, (Op){OP_PRODUCT, .out = view_rows(d_hidden, first, count), .product = {d_scores, table},
+        plan_append(plan, (Op){OP_MATMUL, .out = view_rows(d_hidden, first, count), .matmul = {d_scores, table},
                                .alpha = 1, .linear = true});
         plan_accumulate(plan, plan_twin(plan, table, SPACE_GRADIENTS), view_transposed(d_scores), part);
     }
@@ -154,11 +154,11 @@ Plan gpt2_describe(const Config *config, const Params *params, DType dtype, cons
     int64_t tokens = (int64_t)request->rows * request->seq,
             places = larger(request->cached_tokens, larger(request->picks, request->scored));
     plan_space(&plan, SPACE_WEIGHTS, 0, dtype, 1, params->elements);
-    plan.tokens = plan_claim(&plan, request->cached_tokens ? SPACE_CACHE : SPACE_PORTS, I32, tokens, 1);
-    if (places) plan.places = plan_claim(&plan, SPACE_PORTS, I32, places, 1);
+    plan.tokens = plan_claim(&plan, request->cached_tokens ? SPACE_KV_CACHE : SPACE_IO, I32, tokens, 1);
+    if (places) plan.places = plan_claim(&plan, SPACE_IO, I32, places, 1);
     if (request->losses || request->tokens_per_step) {
-        plan.targets = plan_claim(&plan, SPACE_PORTS, I32, request->scored ? request->scored : tokens, 1);
-        plan.losses = plan_claim(&plan, SPACE_PORTS, F32, plan.targets.rows, 1);
+        plan.targets = plan_claim(&plan, SPACE_IO, I32, request->scored ? request->scored : tokens, 1);
+        plan.losses = plan_claim(&plan, SPACE_IO, F32, plan.targets.rows, 1);
     }
 
     View hidden = forward(&gpt);

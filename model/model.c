@@ -22,15 +22,15 @@ Status model_open(Model *model, const Config *config, const Machine *machine) {
     model->budget = device->backend->available(device);
     if (machine->max_memory) model->budget = smaller(model->budget, machine->max_memory);
     /* The ranks must choose alike. */
-    if (ranks_least(device->kind) != ranks_most(device->kind)) return fail("some ranks have a GPU and some have none");
-    model->budget = ranks_least((int64_t)model->budget);
+    if (ranks_min(device->kind) != ranks_max(device->kind)) return fail("some ranks have a GPU and some have none");
+    model->budget = ranks_min((int64_t)model->budget);
     model->easy_budget = model->budget;
     if (device->kind == DEVICE_CPU && !machine->max_memory) {
         /* What the process holds already counts towards its half. */
         int64_t half = ((int64_t)memory_available() / ranks()->local_count - (int64_t)memory_resident()) / 2;
-        model->easy_budget = ranks_least(smaller((int64_t)model->budget, larger(half, 0)));
+        model->easy_budget = ranks_min(smaller((int64_t)model->budget, larger(half, 0)));
     }
-    device->pieces = (int)ranks_most(device->pieces);
+    device->pieces = (int)ranks_max(device->pieces);
     model->host_budget = machine->max_host_memory ? machine->max_host_memory : memory_available() / 2;
     return OK;
 }
@@ -46,10 +46,10 @@ void model_close(Model *model) {
     *model = (Model){0};
 }
 
-static Status narrow(const Config *config, Plan *plan) {
+static Status cast_to_fp8(const Config *config, Plan *plan) {
     if (plan->tokens.rows % FP8_MULTIPLE || config->width % FP8_MULTIPLE || config->inner % FP8_MULTIPLE)
         return fail("--precision fp8 needs the width and batch x seq to be multiples of %d", FP8_MULTIPLE);
-    fp8_narrow(plan);
+    fp8_cast_matmuls(plan);
     return OK;
 }
 
@@ -59,10 +59,10 @@ Status model_plan(Model *model, const Request *request, Plan *plan) {
     Request shared = *request;
     shared.rank = ranks()->rank, shared.ranks = ranks()->count;
     *plan = gpt2_describe(&model->config, &model->params, model_compute_type(model), &shared);
-    if (model->config.quantization) int8_narrow(plan, &model->config, &model->params);
+    if (model->config.quantization) int8_quantize_matmuls(plan, &model->config, &model->params);
     if (model->offload) offload_rewrite(model->offload, plan);
-    if (model->precision == PRECISION_FP8 && request->tokens_per_step) TRY(narrow(&model->config, plan));
-    if (ranks()->count > 1 && request->tokens_per_step) parallel_combine(plan, &model->params);
+    if (model->precision == PRECISION_FP8 && request->tokens_per_step) TRY(cast_to_fp8(&model->config, plan));
+    if (ranks()->count > 1 && request->tokens_per_step) parallel_add_collectives(plan, &model->params);
     arena_lay_out(plan);
     /* Preparing can take a second of compiling, which a plan that is too large already doesn't deserve. */
     if (model->spaces[SPACE_WEIGHTS] || plan->bytes[SPACE_ARENA] <= model->budget) {
@@ -84,7 +84,7 @@ void model_close_plan(Model *model, Plan *plan) {
     for (Stage stage = 0; stage < STAGE_COUNT; stage++)
         if (plan->executables[stage]) device->backend->unbind(device, plan->executables[stage]);
     if (plan->local_backward) device->backend->unbind(device, plan->local_backward);
-    if (plan->ports) device->backend->release(device, plan->ports, plan->bytes[SPACE_PORTS]);
+    if (plan->io) device->backend->release(device, plan->io, plan->bytes[SPACE_IO]);
     if (plan->own_arena) device->backend->release(device, plan->own_arena, plan->bytes[SPACE_ARENA]);
     plan_close(plan);
 }
@@ -109,14 +109,14 @@ Status model_allocate(Model *model) {
         return fail("this needs %s of memory, and %s is available", text_bytes(model_bytes(model)).text,
                     text_bytes(model->budget).text);
     for (int space = 0; space < SPACE_COUNT; space++)
-        if (model->bytes[space] && space != SPACE_PORTS)
+        if (model->bytes[space] && space != SPACE_IO)
             TRY(model->device->backend->allocate(model->device, model->bytes[space], &model->spaces[space]));
     return model->bytes[SPACE_ROLES] ? import_roles(model) : OK;
 }
 
 static void *address(const Model *model, const Plan *plan, View view) {
     if (view.buffer == NO_BUFFER) return NULL;
-    if (view.buffer == SPACE_PORTS) return (char *)plan->ports + view.offset;
+    if (view.buffer == SPACE_IO) return (char *)plan->io + view.offset;
     if (view.buffer < SPACE_COUNT) return (char *)model->spaces[view.buffer] + view.offset;
     char *arena = plan->own_arena ? plan->own_arena : model->spaces[SPACE_ARENA];
     return arena + plan->temporaries[view.buffer - SPACE_COUNT].offset + view.offset;
@@ -124,7 +124,7 @@ static void *address(const Model *model, const Plan *plan, View view) {
 
 Status model_bind(Model *model, Plan *plan) {
     Device *device = model->device;
-    TRY(device->backend->allocate(device, plan->bytes[SPACE_PORTS], &plan->ports));
+    TRY(device->backend->allocate(device, plan->bytes[SPACE_IO], &plan->io));
     if (plan->bytes[SPACE_ARENA] > model->bytes[SPACE_ARENA])
         TRY(device->backend->allocate(device, plan->bytes[SPACE_ARENA], &plan->own_arena));
     if (plan->scales) TRY(model_import(model, SPACE_SCALES, plan->scales));
@@ -137,7 +137,7 @@ Status model_bind(Model *model, Plan *plan) {
         if (count) TRY(device->backend->bind(device, plan->ops + first, count, &plan->executables[stage]));
     }
     EACH (op, plan->ops)
-        if (ranks()->count > 1 && op->stage == STAGE_BACKWARD && op->kind != OP_COMBINE && op->kind != OP_AWAIT)
+        if (ranks()->count > 1 && op->stage == STAGE_BACKWARD && op->kind != OP_COLLECTIVE && op->kind != OP_AWAIT)
             arrput(plan->local_backward_ops, *op);
     if (plan->local_backward_ops)
         TRY(device->backend->bind(device, plan->local_backward_ops, (int)arrlen(plan->local_backward_ops),

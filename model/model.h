@@ -61,23 +61,23 @@ Status model_collect(Model *model, int mailbox, UpdateState *outcome);
 /* Each token's loss. A negative target gives 0. */
 Status model_losses(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets, float *losses);
 
-/* Fills SPACE_WEIGHTS or this rank's share of a moment, asking `read` for each parameter's rows x cols values, or its
+/* Fills SPACE_WEIGHTS or this rank's shard of a moment, asking `read` for each parameter's rows x cols values, or its
  * record. With blocks on disk, `read` and its context are used until the model is closed. */
 Status model_fill(Model *model, Space space, ParamReader read, void *context);
 Status model_initialise(Model *model, uint64_t seed);
 /* The space that holds the weights in fp32, in a model that trains. */
 Space model_master_space(const Model *model);
 /* Every rank calls this on the master space or a moment. The first gets the whole vector; another needs room only for
- * its own share. */
+ * its own shard. */
 Status model_gather(Model *model, Space space, float *values);
-Share model_share(const Model *model);
+ParamShard model_shard(const Model *model);
 /* Copies a whole space out, or in. */
 Status model_export(Model *model, Space space, void *values);
 Status model_import(Model *model, Space space, const void *values);
 
 /* Floating-point operations of a forward pass. */
 typedef struct {
-    double position; /* the blocks' products, for one token */
+    double position; /* the blocks' matmuls, for one token */
     double pair;     /* attention, for one query and one key */
     double head;     /* one token's logits */
 } Flops;

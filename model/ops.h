@@ -9,7 +9,7 @@
 typedef enum {
     OP_EMBED,
     OP_NORM,
-    OP_PRODUCT,
+    OP_MATMUL,
     OP_ATTENTION,
     OP_CACHED_ATTENTION,
     OP_GATHER,
@@ -20,17 +20,17 @@ typedef enum {
     OP_NORM_BACKWARD,
     OP_ATTENTION_BACKWARD,
     OP_EMBED_BACKWARD,
-    OP_MEASURE,
-    OP_DECIDE,
+    OP_GRAD_NORM,
+    OP_CLIP,
     OP_MOMENTUM,
     OP_UPDATE,
     OP_TRANSPOSE,
     OP_SCALES,
     OP_SMOOTH,
-    OP_PRODUCT_INT8, /* a product whose b is int8 and transposed */
-    OP_FETCH,        /* starts filling `out` from the host, beside the ops that follow */
-    OP_COMBINE,      /* starts combining `out` with the other ranks', likewise; floats sent to an owner become 0 */
-    OP_AWAIT,        /* waits for those */
+    OP_MATMUL_INT8, /* a matmul whose b is int8 and transposed */
+    OP_FETCH,       /* starts filling `out` from the host, beside the ops that follow */
+    OP_COLLECTIVE,  /* starts combining `out` with the other ranks', likewise; floats sent to an owner become 0 */
+    OP_AWAIT,       /* waits for those */
     OP_KINDS
 } OpKind;
 
@@ -59,7 +59,7 @@ typedef struct {
             View out;
             View scratch; /* as large as the back end asked */
             /* Norms, maps and cross-entropy can write `out` as fp8 too, or instead: [as it lies], [transposed]. */
-            View narrow, narrow_transposed, scale;
+            View fp8, fp8_transposed, scale;
             union {
                 struct { /* out (N, C) = token_table[token] + position_table[position] */
                     View tokens, places /* [N]; without, token i is at place i */, token_table, position_table;
@@ -71,8 +71,8 @@ typedef struct {
                 struct { /* out = alpha a b + beta [addend] + [bias], `batch` times, then GELU if asked */
                     View a, b, addend /* may be out */, bias, before_gelu /* [kept for backward] */;
                     View a_scale, b_scale; /* [of fp8 operands, or of an int8 a and each column of an int8 b] */
-                    View row_offsets;      /* [added to each row of an int8 product] */
-                } product;
+                    View row_offsets;      /* [added to each row of an int8 matmul] */
+                } matmul;
                 struct { /* out (N, C) = causal attention within each run of seq rows */
                     View qkv /* (N, 3C) */, log_sums /* (N / seq x heads, seq) */;
                 } attention;
@@ -106,10 +106,10 @@ typedef struct {
                 } embed_backward;
                 struct { /* state.squared_norm = the gradients' */
                     View gradients, state;
-                } measure;
-                struct { /* update_decide */
+                } grad_norm;
+                struct { /* update_clip */
                     View settings, state;
-                } decide;
+                } clip;
                 struct { /* moves Muon's mean; out = its look-ahead at unit Frobenius norm, `batch` times */
                     View gradient, mean, settings, state;
                 } momentum;
@@ -130,19 +130,19 @@ typedef struct {
 
     int seq, heads, vocab, batch;
     float alpha, beta, epsilon;
-    Transform transform; /* of a map; MAP_GELU on a product */
+    Transform transform; /* of a map; MAP_GELU on a matmul */
     ScalesAction action; /* on the records in `out` */
-    bool linear;         /* a product that fp8 training narrows */
+    bool linear;         /* a matmul that fp8 training narrows */
     Choice choice;
     const Fetch *fetch;
-    Combination combination;
+    CollectiveKind collective;
     int owner; /* a rank */
 } Op;
 
-/* How many numbers an OP_COMBINE has. */
-static inline int64_t op_combined_count(const Op *op) {
-    return op->combination == SUM_OF_DOUBLES ? op->out.cols / 8 : op->out.cols;
+/* How many numbers an OP_COLLECTIVE has. */
+static inline int64_t op_collective_count(const Op *op) {
+    return op->collective == ALL_REDUCE_SUM_DOUBLES ? op->out.cols / 8 : op->out.cols;
 }
 static inline bool op_gives_away(const Op *op) {
-    return op->combination == FLOATS_TO_OWNER && op->owner != ranks()->rank;
+    return op->collective == REDUCE_SUM_FLOATS && op->owner != ranks()->rank;
 }

@@ -58,7 +58,7 @@ Params params_open(const Config *config) {
     return params;
 }
 
-static int64_t share_start(const Params *params, int rank, int ranks) {
+static int64_t shard_start(const Params *params, int rank, int ranks) {
     int64_t even = params->elements / ROLE_SPAN * rank / ranks * ROLE_SPAN;
     EACH (param, params->list)
         if (role_is_block_matrix(param->role) && even > param->offset && even < param[1].offset)
@@ -66,8 +66,8 @@ static int64_t share_start(const Params *params, int rank, int ranks) {
     return even;
 }
 
-Share params_share(const Params *params, int rank, int ranks) {
-    return (Share){share_start(params, rank, ranks), share_start(params, rank + 1, ranks)};
+ParamShard params_shard(const Params *params, int rank, int ranks) {
+    return (ParamShard){shard_start(params, rank, ranks), shard_start(params, rank + 1, ranks)};
 }
 
 void params_close(Params *params) { arrfree(params->list); }

@@ -68,16 +68,16 @@ void params_close(Params *params);
 /* The elements of the flat vector whose optimizer state and update are one rank's. It may be empty. */
 typedef struct {
     int64_t first, end;
-} Share;
+} ParamShard;
 
-/* Shares are about equal, and cut no matrix of a block, since Muon needs those whole. */
-Share params_share(const Params *params, int rank, int ranks);
-static inline Share share_within(Share share, int64_t first, int64_t end) {
-    first = larger(first, share.first);
-    Share common = {first, larger(first, smaller(end, share.end))};
+/* Shards are about equal, and cut no matrix of a block, since Muon needs those whole. */
+ParamShard params_shard(const Params *params, int rank, int ranks);
+static inline ParamShard param_shard_within(ParamShard shard, int64_t first, int64_t end) {
+    first = larger(first, shard.first);
+    ParamShard common = {first, larger(first, smaller(end, shard.end))};
     return common;
 }
-static inline int64_t share_size(Share share) { return share.end - share.first; }
+static inline int64_t param_shard_size(ParamShard shard) { return shard.end - shard.first; }
 
 static inline bool param_is_vector(const Param *param) { return param->role == ROLE_GAIN || param->role == ROLE_BIAS; }
 EVERYWHERE bool role_is_block_matrix(int role) { return role == ROLE_MATRIX || role == ROLE_PROJECTION; }

@@ -43,15 +43,15 @@ View plan_twin(Plan *plan, View weight, Space space) {
     return plan_space(plan, space, offset, F32, weight.rows, weight.cols);
 }
 
-Op op_split_gelu(Op *product) {
-    View out = product->out;
-    if (product->product.before_gelu.buffer) product->out = product->product.before_gelu;
-    product->product.before_gelu = (View){0}, product->transform = MAP_COPY;
-    return (Op){OP_MAP, .out = out, .map = {product->out}, .transform = MAP_GELU};
+Op op_split_gelu(Op *matmul) {
+    View out = matmul->out;
+    if (matmul->matmul.before_gelu.buffer) matmul->out = matmul->matmul.before_gelu;
+    matmul->matmul.before_gelu = (View){0}, matmul->transform = MAP_COPY;
+    return (Op){OP_MAP, .out = out, .map = {matmul->out}, .transform = MAP_GELU};
 }
 
 void plan_accumulate(Plan *plan, View out, View a, View b) {
-    plan_append(plan, (Op){OP_PRODUCT, .out = out, .product = {a, b, out}, .alpha = 1, .beta = 1, .linear = true});
+    plan_append(plan, (Op){OP_MATMUL, .out = out, .matmul = {a, b, out}, .alpha = 1, .beta = 1, .linear = true});
 }
 
 int plan_stage(const Plan *plan, Stage stage, int *first) {
@@ -63,7 +63,7 @@ int plan_stage(const Plan *plan, Stage stage, int *first) {
 
 double op_flops(const Op *op) {
     double outputs = (double)op->out.rows * (double)op->out.cols;
-    if (op->kind == OP_PRODUCT) return 2 * outputs * (double)op->product.a.cols * op->batch;
+    if (op->kind == OP_MATMUL) return 2 * outputs * (double)op->matmul.a.cols * op->batch;
     if (op->kind == OP_ATTENTION) return 2 * outputs * op->seq;
     return op->kind == OP_ATTENTION_BACKWARD ? 5 * outputs / 3 * op->seq : 0;
 }

@@ -1,7 +1,8 @@
 /* A plan: the flat list of ops that answers one request, finished by small passes, bound once and then replayed.
  *
  *     gpt2_describe, with backward_append and optimizer_append
- *     -> fp8_narrow, int8_narrow, offload_rewrite, parallel_combine -> arena_lay_out -> model_bind */
+ *     -> fp8_cast_matmuls, int8_quantize_matmuls, offload_rewrite, parallel_add_collectives -> arena_lay_out ->
+ * model_bind */
 #pragma once
 #include "model/ops.h"
 
@@ -20,7 +21,7 @@ typedef struct {
     int64_t tokens_per_step; /* not 0: STAGE_BACKWARD and STAGE_UPDATE, on the mean loss of so many tokens */
     Optimizer optimizer;
     bool recompute;  /* keep only each block's input, and run the block again in backward */
-    int rank, ranks; /* which share of the update is this plan's; model_plan fills them in */
+    int rank, ranks; /* which shard of the update is this plan's; model_plan fills them in */
 } Request;
 
 typedef struct {
@@ -46,7 +47,7 @@ typedef struct {
     Stage stage; /* where plan_append is */
     int block;
 
-    void *ports, *own_arena, *executables[STAGE_COUNT];
+    void *io, *own_arena, *executables[STAGE_COUNT];
     /* With several ranks: STAGE_BACKWARD without its sums, for every micro-batch but a step's last. */
     Op *local_backward_ops;
     void *local_backward;
@@ -64,15 +65,15 @@ View plan_space(Plan *plan, Space space, size_t offset, DType dtype, int64_t row
 View plan_claim(Plan *plan, Space space, DType dtype, int64_t rows, int64_t cols);
 /* The same elements of another flat vector, which is fp32. */
 View plan_twin(Plan *plan, View weight, Space space);
-/* Takes the GELU out of a product, and returns the map that then does it. */
-Op op_split_gelu(Op *product);
+/* Takes the GELU out of a matmul, and returns the map that then does it. */
+Op op_split_gelu(Op *matmul);
 /* out += a b */
 void plan_accumulate(Plan *plan, View out, View a, View b);
 
 /* The index of every op of a stage lies in [*first, *first + count), and the count is returned. */
 int plan_stage(const Plan *plan, Stage stage, int *first);
 
-/* The floating-point operations of products and attention, which are nearly all. */
+/* The floating-point operations of matmuls and attention, which are nearly all. */
 double op_flops(const Op *op);
 double plan_flops(const Plan *plan, Stage stage);
 
@@ -82,11 +83,11 @@ Plan gpt2_describe(const Config *config, const Params *params, DType dtype, cons
 /* Appends the gradient of every STAGE_FORWARD op, given that of the last one's output. */
 void backward_append(Plan *plan, View d_output);
 void optimizer_append(Plan *plan, const Params *params);
-/* Gives the linear products fp8 operands, cast by the ops that produce them wherever those can. */
-void fp8_narrow(Plan *plan);
+/* Gives the linear matmuls fp8 operands, cast by the ops that produce them wherever those can. */
+void fp8_cast_matmuls(Plan *plan);
 /* Sums each gradient at its owner and the loss everywhere, and hands the updated weights out. */
-void parallel_combine(Plan *plan, const Params *params);
-/* Points the embedding and the products at a quantized model's records. */
-void int8_narrow(Plan *plan, const Config *config, const Params *params);
+void parallel_add_collectives(Plan *plan, const Params *params);
+/* Points the embedding and the matmuls at a quantized model's records. */
+void int8_quantize_matmuls(Plan *plan, const Config *config, const Params *params);
 /* Places the temporaries so that no two live ones overlap, and sets bytes[SPACE_ARENA]. */
 void arena_lay_out(Plan *plan);

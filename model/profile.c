@@ -6,7 +6,7 @@ enum { PASSES = 3 };
 
 static const char *const NAMES[OP_KINDS] = {[OP_EMBED] = "embedding",
                                             [OP_NORM] = "layer norm",
-                                            [OP_PRODUCT] = "products",
+                                            [OP_MATMUL] = "matmuls",
                                             [OP_ATTENTION] = "attention",
                                             [OP_CROSS_ENTROPY] = "cross-entropy",
                                             [OP_ADD_LOSS] = "loss sum",
@@ -14,8 +14,8 @@ static const char *const NAMES[OP_KINDS] = {[OP_EMBED] = "embedding",
                                             [OP_NORM_BACKWARD] = "layer norm backward",
                                             [OP_ATTENTION_BACKWARD] = "attention backward",
                                             [OP_EMBED_BACKWARD] = "embedding backward",
-                                            [OP_MEASURE] = "gradient norm",
-                                            [OP_DECIDE] = "clip or skip",
+                                            [OP_GRAD_NORM] = "gradient norm",
+                                            [OP_CLIP] = "clip or skip",
                                             [OP_MOMENTUM] = "momentum",
                                             [OP_UPDATE] = "update",
                                             [OP_TRANSPOSE] = "fp8 transposes",
@@ -42,7 +42,7 @@ Status profile_step(Model *model, const Plan *plan, KindTime kinds[OP_KINDS]) {
 
     double peak = 0, bandwidth = 0;
     EACH (op, plan->ops) {
-        if (op->kind == OP_PRODUCT && trains(op)) peak = fmax(peak, op_flops(op) / seconds[op - plan->ops]);
+        if (op->kind == OP_MATMUL && trains(op)) peak = fmax(peak, op_flops(op) / seconds[op - plan->ops]);
         if (op->kind == OP_UPDATE) bandwidth = op_bytes(op) / seconds[op - plan->ops];
     }
     for (OpKind kind = 0; kind < OP_KINDS; kind++) kinds[kind] = (KindTime){.name = NAMES[kind]};

@@ -6,7 +6,7 @@ typedef struct {
     const char *name;
     int ops;
     double seconds;
-    /* The longer of its arithmetic at the best rate that any product of the plan reached, and its operands' bytes at
+    /* The longer of its arithmetic at the best rate that any matmul of the plan reached, and its operands' bytes at
      * the rate that the optimizer's update reached. */
     double floor_seconds;
 } KindTime;

@@ -12,7 +12,7 @@ typedef enum {
     NO_BUFFER,
     SPACE_WEIGHTS, /* the flat vector in the compute type */
     SPACE_GRADIENTS,
-    /* These four hold only this rank's share. */
+    /* These four hold only this rank's shard. */
     SPACE_MASTER, /* the weights' fp32 original, where training computes in another type */
     SPACE_MOMENT_1,
     SPACE_MOMENT_2,
@@ -20,9 +20,9 @@ typedef enum {
     SPACE_ROLES,      /* a ParamRole for each ROLE_SPAN elements of the flat vector */
     SPACE_UPDATE,     /* an UpdateState */
     SPACE_SCALES,     /* an Fp8Scale for each tensor cast to fp8 */
-    SPACE_CACHE,      /* cached decoding's tokens, keys and values */
+    SPACE_KV_CACHE,   /* cached decoding's tokens, keys and values */
     SPACE_ARENA,
-    SPACE_PORTS, /* what the host writes and reads; each plan has its own */
+    SPACE_IO, /* what the host writes and reads; each plan has its own */
     SPACE_COUNT
 } Space;
 
@@ -31,7 +31,7 @@ typedef struct {
     DType dtype;
     int64_t offset; /* in bytes */
     int64_t rows, cols;
-    int64_t row_stride, col_stride, batch_stride; /* in elements; only a product's operands may be other than dense */
+    int64_t row_stride, col_stride, batch_stride; /* in elements; only a matmul's operands may be other than dense */
     void *data;
 } View;
 
@@ -70,7 +70,7 @@ static inline View view_cols(View view, int64_t first, int64_t count) {
     return view_transposed(view_rows(view_transposed(view), first, count));
 }
 
-/* Whether a product's operand is stored column by column, and the step between its stored lines. */
+/* Whether a matmul's operand is stored column by column, and the step between its stored lines. */
 static inline bool view_is_transposed(View view) { return view.col_stride != 1; }
 static inline int64_t view_leading(View view) {
     return view_is_transposed(view) ? view.col_stride : larger(view.row_stride, view.cols);

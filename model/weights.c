@@ -5,7 +5,7 @@
 
 Space model_master_space(const Model *model) { return model_compute_type(model) == F32 ? SPACE_WEIGHTS : SPACE_MASTER; }
 
-Share model_share(const Model *model) { return params_share(&model->params, ranks()->rank, ranks()->count); }
+ParamShard model_shard(const Model *model) { return params_shard(&model->params, ranks()->rank, ranks()->count); }
 
 Status model_export(Model *model, Space space, void *values) {
     return model->device->backend->download(model->device, values, model->spaces[space], model->bytes[space]);
@@ -16,14 +16,14 @@ Status model_import(Model *model, Space space, const void *values) {
 }
 
 Status model_gather(Model *model, Space space, float *values) {
-    Share own = model_share(model);
+    ParamShard own = model_shard(model);
     const float *from = (float *)model->spaces[space] + (space == SPACE_WEIGHTS ? own.first : 0);
-    if (share_size(own))
-        TRY(model->device->backend->download(model->device, values, from, share_size(own) * sizeof *values));
+    if (param_shard_size(own))
+        TRY(model->device->backend->download(model->device, values, from, param_shard_size(own) * sizeof *values));
     for (int owner = 1; owner < ranks()->count; owner++) {
-        Share share = params_share(&model->params, owner, ranks()->count);
-        ranks_route(values + (ranks_is_first() ? share.first : 0), share_size(share) * (int64_t)sizeof *values,
-                    BYTES_TO_FIRST, owner);
+        ParamShard shard = params_shard(&model->params, owner, ranks()->count);
+        ranks_collective(values + (ranks_is_first() ? shard.first : 0),
+                         param_shard_size(shard) * (int64_t)sizeof *values, SEND_BYTES_TO_FIRST, owner);
     }
     return OK;
 }
@@ -37,9 +37,9 @@ static Status upload_values(Model *model, Space space, int64_t offset, const voi
 /* Of `count` floats that start at `offset` in the flat vector, those that the space holds. */
 static Status upload_held(Model *model, Space space, int64_t offset, const float *values, int64_t count) {
     if (space == SPACE_WEIGHTS) return upload_values(model, space, offset, values, count, sizeof *values);
-    Share own = model_share(model), part = share_within(own, offset, offset + count);
-    if (!share_size(part) || !model->spaces[space]) return OK;
-    return upload_values(model, space, part.first - own.first, values + (part.first - offset), share_size(part),
+    ParamShard own = model_shard(model), part = param_shard_within(own, offset, offset + count);
+    if (!param_shard_size(part) || !model->spaces[space]) return OK;
+    return upload_values(model, space, part.first - own.first, values + (part.first - offset), param_shard_size(part),
                          sizeof *values);
 }
 
@@ -49,8 +49,8 @@ static Status fill_through(Model *model, Space space, ParamReader read, void *co
     EACH (param, model->params.list) {
         int64_t offset = model->offload ? offload_resident_offset(model->offload, param->offset) : param->offset,
                 count = param->rows * param->cols;
-        if (offset < 0 ||
-            (space != SPACE_WEIGHTS && !share_size(share_within(model_share(model), offset, offset + count))))
+        if (offset < 0 || (space != SPACE_WEIGHTS &&
+                           !param_shard_size(param_shard_within(model_shard(model), offset, offset + count))))
             continue;
         TRY(read(context, param, staging ? staging : (float *)model->spaces[space] + offset));
         if (!staging) continue;

@@ -3,8 +3,8 @@
 #include "base/text.h"
 
 enum {
-    MAX_PASS_TOKENS = 1 << 24,
-    SMALL_PASS_TOKENS = 4096 /* below this a device idles, and recomputing a larger batch is faster */
+    MAX_MICRO_BATCH_TOKENS = 1 << 24,
+    SMALL_MICRO_BATCH_TOKENS = 4096 /* below this a device idles, and recomputing a larger batch is faster */
 };
 
 typedef struct {
@@ -18,9 +18,9 @@ typedef struct {
 Status fit_tokens_per_step(Settings *settings) {
     int64_t usual = (int64_t)(settings->batch ? settings->batch : DEFAULT_BATCH) * settings->seq;
     int64_t unit = (settings->batch ? usual : settings->seq) * ranks()->count;
-    if (usual > MAX_PASS_TOKENS)
+    if (usual > MAX_MICRO_BATCH_TOKENS)
         return fail_usage("--batch x --seq is %s tokens; the most is %s", text_count(usual).text,
-                          text_count(MAX_PASS_TOKENS).text);
+                          text_count(MAX_MICRO_BATCH_TOKENS).text);
     if (!settings->tokens_per_step) settings->tokens_per_step = usual * ranks()->count;
     if (settings->tokens_per_step % unit == 0) return OK;
     return fail_usage("--tokens-per-step %s is not a multiple of %s%s (%s)", text_count(settings->tokens_per_step).text,
@@ -29,7 +29,7 @@ Status fit_tokens_per_step(Settings *settings) {
 }
 
 /* The ranks' shares differ, and the one that needs the most decides for all. */
-static size_t bytes_needed(const Fitting *fitting) { return ranks_most((int64_t)model_bytes(fitting->model)); }
+static size_t bytes_needed(const Fitting *fitting) { return ranks_max((int64_t)model_bytes(fitting->model)); }
 
 static bool fits(const Fitting *fitting, size_t budget) { return bytes_needed(fitting) <= budget; }
 
@@ -61,7 +61,7 @@ static Status plan_batch(const Fitting *fitting, int rows, bool may_recompute, s
 static Status plan_largest_batch(const Fitting *fitting, int most, size_t budget) {
     for (int rows = most; rows > 0; rows--) {
         if (!divides_step(fitting, rows)) continue;
-        TRY(plan_batch(fitting, rows, rows == 1 || (int64_t)rows * fitting->settings->seq <= SMALL_PASS_TOKENS,
+        TRY(plan_batch(fitting, rows, rows == 1 || (int64_t)rows * fitting->settings->seq <= SMALL_MICRO_BATCH_TOKENS,
                        budget));
         if (fits(fitting, budget)) return OK;
     }

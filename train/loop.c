@@ -167,8 +167,8 @@ static Status sample(Loop *loop) {
 static Status evaluate_and_sample(Loop *loop, const json_t *done) {
     Trainer *trainer = loop->trainer;
     bool evaluates = evaluates_at(trainer, trainer->step);
-    if (evaluates && trainer->data.val && !ranks_most(json_object_get(done, "val") != NULL)) TRY(validate(loop));
-    if (evaluates && trainer->hellaswag && !ranks_most(json_object_get(done, "hellaswag") != NULL)) {
+    if (evaluates && trainer->data.val && !ranks_max(json_object_get(done, "val") != NULL)) TRY(validate(loop));
+    if (evaluates && trainer->hellaswag && !ranks_max(json_object_get(done, "hellaswag") != NULL)) {
         json_t *record;
         pace_begin(&loop->pace, PACE_HELLASWAG, trainer->step, 0);
         TRY(hellaswag_score(trainer->hellaswag, &record));

@@ -9,7 +9,7 @@ static void narrate_data(const Trainer *trainer) {
     const Settings *settings = trainer->settings;
     const RunData *data = &trainer->data;
     int64_t epoch_tokens = loader_epoch_rows(data->loader) * settings->seq;
-    journal_say(trainer->journal, "data       %s: %s tokens (%s fill no row), %s tokenizer; %.2f passes in all",
+    journal_say(trainer->journal, "data       %s: %s tokens (%s fill no row), %s tokenizer; %.2f epochs",
                 dataset_name(data->train), text_count(dataset_tokens(data->train)).text,
                 text_count(loader_dropped_tokens(data->loader)).text, tokenizer_name(trainer->tokenizer),
                 (double)settings->steps * (double)settings->tokens_per_step / (double)epoch_tokens);

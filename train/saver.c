@@ -11,7 +11,8 @@ Status saver_open(Saver *saver) {
     const Model *model = saver->model;
     const Backend *backend = model->device->backend;
     if (model->device->kind == DEVICE_CPU && ranks()->count == 1) return OK;
-    int64_t floats = ranks_is_first() ? VECTORS * model->params.elements : larger(share_size(model_share(model)), 1);
+    int64_t floats =
+        ranks_is_first() ? VECTORS * model->params.elements : larger(param_shard_size(model_shard(model)), 1);
     saver->copied_bytes = floats * sizeof(float);
     /* A GPU copies to pinned memory several times faster. */
     Status status = (backend->pin ? backend->pin : memory_map)(saver->copied_bytes, (void **)&saver->copies);

@@ -13,7 +13,7 @@ typedef struct {
     const Tokenizer *tokenizer;
     const Generation *generation;
 
-    float *copies; /* the weights and the moments, or this rank's share of one; NULL where they are saved in place */
+    float *copies; /* the weights and the moments, or this rank's shard of one; NULL where they are saved in place */
     size_t copied_bytes;
     Snapshot snapshot;
     int keep;

@@ -77,7 +77,7 @@ Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint) {
     TRY(model_open(&trainer->model, &config, &settings->machine));
     TRY(open_data(trainer, checkpoint, &config));
     int64_t identity = (int64_t)((dataset_fingerprint(trainer->data.train) + checkpoint->step) >> 1);
-    if (ranks_least(identity) != ranks_most(identity))
+    if (ranks_min(identity) != ranks_max(identity))
         return fail("the ranks see different data or checkpoints; they need one shared file system");
     TRY(settings_complete(settings, &config));
     if (settings->hellaswag && !settings->val_every) notice("with --val-every 0, --hellaswag is never scored");

@@ -18,35 +18,36 @@ static Ranks start(void) {
     return own;
 }
 
-static void route_part(void *values, int count, MPI_Datatype type, Combination how, int owner) {
+static void run_collective_part(void *values, int count, MPI_Datatype type, CollectiveKind how, int owner) {
     int rank;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     switch (how) {
-    case FLOATS_TO_OWNER:
+    case REDUCE_SUM_FLOATS:
         MPI_Reduce(rank == owner ? MPI_IN_PLACE : values, rank == owner ? values : NULL, count, type, MPI_SUM, owner,
                    MPI_COMM_WORLD);
         break;
-    case BYTES_FROM_OWNER: MPI_Bcast(values, count, type, owner, MPI_COMM_WORLD); break;
-    case BYTES_TO_FIRST:
+    case BROADCAST_BYTES: MPI_Bcast(values, count, type, owner, MPI_COMM_WORLD); break;
+    case SEND_BYTES_TO_FIRST:
         if (owner && rank == owner) MPI_Send(values, count, type, 0, 0, MPI_COMM_WORLD);
         if (owner && rank == 0) MPI_Recv(values, count, type, owner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         break;
     default:
         MPI_Allreduce(MPI_IN_PLACE, values, count, type,
-                      how == SUM_OF_FLOATS || how == SUM_OF_DOUBLES ? MPI_SUM : MPI_MAX, MPI_COMM_WORLD);
+                      how == ALL_REDUCE_SUM_FLOATS || how == ALL_REDUCE_SUM_DOUBLES ? MPI_SUM : MPI_MAX,
+                      MPI_COMM_WORLD);
     }
 }
 
-static void route(void *values, int64_t count, Combination how, int owner) {
+static void run_collective(void *values, int64_t count, CollectiveKind how, int owner) {
     const int64_t most = 1 << 28; /* MPI's counts are ints */
-    MPI_Datatype type = how == SUM_OF_DOUBLES                              ? MPI_DOUBLE
-                        : how == MOST_OF_INT64S                            ? MPI_INT64_T
-                        : how == BYTES_FROM_OWNER || how == BYTES_TO_FIRST ? MPI_BYTE
-                                                                           : MPI_FLOAT;
+    MPI_Datatype type = how == ALL_REDUCE_SUM_DOUBLES                          ? MPI_DOUBLE
+                        : how == ALL_REDUCE_MAX_INT64S                         ? MPI_INT64_T
+                        : how == BROADCAST_BYTES || how == SEND_BYTES_TO_FIRST ? MPI_BYTE
+                                                                               : MPI_FLOAT;
     int size;
     MPI_Type_size(type, &size);
     for (int64_t at = 0; at < count; at += most)
-        route_part((char *)values + at * size, (int)smaller(count - at, most), type, how, owner);
+        run_collective_part((char *)values + at * size, (int)smaller(count - at, most), type, how, owner);
 }
 
 static void finish(int status) {
@@ -54,4 +55,4 @@ static void finish(int status) {
     MPI_Finalize();
 }
 
-const MpiLibrary mpi_library = {start, route, finish};
+const MpiLibrary mpi_library = {start, run_collective, finish};

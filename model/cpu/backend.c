@@ -20,9 +20,9 @@ typedef struct {
     int count;
 } Executable;
 
-static void combine(const Op *op, int pieces) {
+static void run_collective(const Op *op, int pieces) {
     (void)pieces;
-    ranks_route(op->out.data, op_combined_count(op), op->combination, op->owner);
+    ranks_collective(op->out.data, op_collective_count(op), op->collective, op->owner);
     if (op_gives_away(op)) memset(op->out.data, 0, view_bytes(op->out));
 }
 
@@ -32,7 +32,7 @@ static const struct {
 } KERNELS[OP_KINDS] = {
     [OP_EMBED] = {cpu_embed, NULL},
     [OP_NORM] = {cpu_norm, NULL},
-    [OP_PRODUCT] = {cpu_product, cpu_product_scratch},
+    [OP_MATMUL] = {cpu_matmul, cpu_matmul_scratch},
     [OP_ATTENTION] = {cpu_attention, cpu_attention_scratch},
     [OP_CACHED_ATTENTION] = {cpu_cached_attention, cpu_cached_attention_scratch},
     [OP_GATHER] = {cpu_gather, NULL},
@@ -43,13 +43,13 @@ static const struct {
     [OP_NORM_BACKWARD] = {cpu_norm_backward, cpu_norm_backward_scratch},
     [OP_ATTENTION_BACKWARD] = {cpu_attention_backward, cpu_attention_scratch},
     [OP_EMBED_BACKWARD] = {cpu_embed_backward, NULL},
-    [OP_MEASURE] = {cpu_measure, NULL},
-    [OP_DECIDE] = {cpu_decide, NULL},
+    [OP_GRAD_NORM] = {cpu_grad_norm, NULL},
+    [OP_CLIP] = {cpu_clip, NULL},
     [OP_MOMENTUM] = {cpu_momentum, NULL},
     [OP_UPDATE] = {cpu_update, NULL},
     [OP_SMOOTH] = {cpu_smooth, NULL},
-    [OP_PRODUCT_INT8] = {cpu_product, cpu_product_int8_scratch},
-    [OP_COMBINE] = {combine, NULL},
+    [OP_MATMUL_INT8] = {cpu_matmul, cpu_matmul_int8_scratch},
+    [OP_COLLECTIVE] = {run_collective, NULL},
 };
 
 static void close_cpu(Device *device) { free(device); }
@@ -119,7 +119,7 @@ static Status launch(Device *device, void *executable) {
         if (KERNELS[op->kind].run) KERNELS[op->kind].run(op, device->pieces);
         if (device->watch && op->stage != STAGE_UPDATE) TRY(device->watch(device->watch_context, op));
     }
-    return library_failure ? fail("oneDNN failed in a product: %s", dnnl_status2str(library_failure)) : OK;
+    return library_failure ? fail("oneDNN failed in a matmul: %s", dnnl_status2str(library_failure)) : OK;
 }
 
 static void unbind(Device *device, void *executable) {

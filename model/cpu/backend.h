@@ -1,4 +1,4 @@
-/* The CPU back end: fp32, oneDNN's products, OpenMP. */
+/* The CPU back end: fp32, oneDNN's matmuls, OpenMP. */
 #pragma once
 #include "model/device.h"
 

@@ -1,4 +1,4 @@
-/* Products with int8 weights, which lie an output channel to a row. */
+/* Matmuls with int8 weights, which lie an output channel to a row. */
 #include <dnnl.h>
 #include <omp.h>
 #include <string.h>
@@ -35,27 +35,27 @@ void cpu_smooth(const Op *op, int pieces) {
 }
 
 static int64_t scratch_floats(const Op *op) {
-    int64_t depth = round_up(op->product.a.cols, RUN);
+    int64_t depth = round_up(op->matmul.a.cols, RUN);
     return op->out.rows <= FEW_ROWS ? FEW_ROWS * depth : STRIP * larger(depth, TILE_ROWS);
 }
 
-size_t cpu_product_int8_scratch(const Op *op) { return omp_get_max_threads() * scratch_floats(op) * sizeof(float); }
+size_t cpu_matmul_int8_scratch(const Op *op) { return omp_get_max_threads() * scratch_floats(op) * sizeof(float); }
 
 static inline const int8_t *channel_at(const Op *op, int64_t col) {
-    return (const int8_t *)op->product.b.data + col * op->product.b.col_stride;
+    return (const int8_t *)op->matmul.b.data + col * op->matmul.b.col_stride;
 }
 
 /* Shifts take a run of weights apart faster than widening does, and give every fourth one. So the inputs are dealt out
  * in that order, as (runs, rows, RUN); a last run that is not whole keeps its order. */
 EVERYWHERE void deal_inputs(const Op *op, Tile tile, float *restrict dealt) {
-    int64_t depth = op->product.a.cols;
-    bool is_narrow = op->product.a.dtype == I8;
+    int64_t depth = op->matmul.a.cols;
+    bool is_int8 = op->matmul.a.dtype == I8;
     for (int64_t at = 0; at < depth; at += RUN)
         for (int64_t row = tile.row; row < tile.row + tile.rows; row++, dealt += RUN) {
             float widened[RUN];
-            for (int64_t i = 0; is_narrow && i < smaller(RUN, depth - at); i++)
-                widened[i] = ((const int8_t *)op->product.a.data)[row * depth + at + i];
-            const float *in = is_narrow ? widened : floats(op->product.a, row) + at;
+            for (int64_t i = 0; is_int8 && i < smaller(RUN, depth - at); i++)
+                widened[i] = ((const int8_t *)op->matmul.a.data)[row * depth + at + i];
+            const float *in = is_int8 ? widened : floats(op->matmul.a, row) + at;
             if (at + RUN > depth)
                 memcpy(dealt, in, (depth - at) * sizeof *in);
             else
@@ -91,8 +91,8 @@ EVERYWHERE void multiply_block(const float *dealt, int rows, int64_t all_rows, c
 
 /* One read of the weights for up to FEW_ROWS rows. */
 VECTORISED void add_directly(const Op *op, Tile tile, float step, float *dealt) {
-    int64_t depth = op->product.a.cols, end = tile.col + tile.cols;
-    const float *scales = op->product.b_scale.data;
+    int64_t depth = op->matmul.a.cols, end = tile.col + tile.cols;
+    const float *scales = op->matmul.b_scale.data;
     deal_inputs(op, tile, dealt);
     for (int64_t col = tile.col; col < end; col += CHANNELS) {
         const int8_t *channels[CHANNELS];
@@ -107,35 +107,35 @@ VECTORISED void add_directly(const Op *op, Tile tile, float step, float *dealt) 
 }
 
 VECTORISED void add_strip_as_floats(const Op *op, Tile strip, float *restrict widened) {
-    int64_t depth = op->product.a.cols;
-    const float *scales = (const float *)op->product.b_scale.data + strip.col;
+    int64_t depth = op->matmul.a.cols;
+    const float *scales = (const float *)op->matmul.b_scale.data + strip.col;
     for (int64_t i = 0; i < strip.cols; i++) {
         const int8_t *channel = channel_at(op, strip.col + i);
         for (int64_t k = 0; k < depth; k++) widened[i * depth + k] = (float)channel[k] * scales[i];
     }
-    cpu_multiply(strip.rows, strip.cols, depth, 1, (Operand){floats(op->product.a, strip.row), depth, false},
+    cpu_multiply(strip.rows, strip.cols, depth, 1, (Operand){floats(op->matmul.a, strip.row), depth, false},
                  (Operand){widened, depth, true}, 1, floats(op->out, strip.row) + strip.col, op->out.row_stride);
 }
 
 VECTORISED void add_strip_as_integers(const Op *op, Tile strip, float step, int32_t *sums) {
-    int64_t depth = op->product.a.cols;
-    const float *scales = (const float *)op->product.b_scale.data + strip.col;
+    int64_t depth = op->matmul.a.cols;
+    const float *scales = (const float *)op->matmul.b_scale.data + strip.col;
     cpu_note_library_status(dnnl_gemm_s8s8s32(
-        'N', 'T', 'F', strip.rows, strip.cols, depth, 1, (const int8_t *)op->product.a.data + strip.row * depth, depth,
-        0, channel_at(op, strip.col), op->product.b.col_stride, 0, 0, sums, STRIP, &(int32_t){0}));
+        'N', 'T', 'F', strip.rows, strip.cols, depth, 1, (const int8_t *)op->matmul.a.data + strip.row * depth, depth,
+        0, channel_at(op, strip.col), op->matmul.b.col_stride, 0, 0, sums, STRIP, &(int32_t){0}));
     for (int64_t row = 0; row < strip.rows; row++) {
         float *restrict out = floats(op->out, strip.row + row) + strip.col;
         for (int64_t i = 0; i < strip.cols; i++) out[i] += (float)sums[row * STRIP + i] * scales[i] * step;
     }
 }
 
-/* Without VNNI, oneDNN's int8 products saturate in 16 bits. */
+/* Without VNNI, oneDNN's int8 matmuls saturate in 16 bits. */
 static bool library_is_exact(void) {
     return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni;
 }
 
 void cpu_add_int8_tile(const Op *op, Tile tile) {
-    const float *row_offsets = op->product.row_offsets.data, *step = op->product.a_scale.data;
+    const float *row_offsets = op->matmul.row_offsets.data, *step = op->matmul.a_scale.data;
     float *scratch = (float *)op->scratch.data + omp_get_thread_num() * scratch_floats(op);
     bool directly = op->out.rows <= FEW_ROWS || (step && !library_is_exact());
     for (int64_t row = 0; directly && row < tile.rows; row += FEW_ROWS)

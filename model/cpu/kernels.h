@@ -7,25 +7,25 @@ typedef void CpuKernel(const Op *op, int pieces);
 typedef size_t CpuScratch(const Op *op);
 
 CpuKernel cpu_embed, cpu_embed_backward, cpu_gather, cpu_map, cpu_norm, cpu_norm_backward; /* rows.c */
-CpuKernel cpu_product;                                                                     /* int8's too */
+CpuKernel cpu_matmul;                                                                      /* int8's too */
 CpuKernel cpu_smooth;                                                                      /* int8.c */
 CpuKernel cpu_attention, cpu_attention_backward;                                           /* attention.c */
 CpuKernel cpu_cached_attention;                                                            /* cached.c */
 CpuKernel cpu_cross_entropy, cpu_add_loss, cpu_pick;                                       /* logits.c */
-CpuKernel cpu_measure, cpu_decide, cpu_momentum, cpu_update;                               /* optimizer.c */
+CpuKernel cpu_grad_norm, cpu_clip, cpu_momentum, cpu_update;                               /* optimizer.c */
 
 CpuScratch cpu_map_scratch, cpu_norm_backward_scratch, cpu_attention_scratch, cpu_pick_scratch;
-CpuScratch cpu_cached_attention_scratch, cpu_product_scratch, cpu_product_int8_scratch;
+CpuScratch cpu_cached_attention_scratch, cpu_matmul_scratch, cpu_matmul_int8_scratch;
 
 static inline float *floats(View view, int64_t row) {
     return view.data ? (float *)view.data + row * view.row_stride : NULL;
 }
 static inline int32_t *integers(View view) { return view.data; }
 
-/* With few rows, as in decoding, a product is one read of b, and oneDNN's packing of b would double that. */
+/* With few rows, as in decoding, a matmul is one read of b, and oneDNN's packing of b would double that. */
 enum { FEW_ROWS = 8, TILE_ROWS = 512 };
 
-/* A part of a product's output. */
+/* A part of a matmul's output. */
 typedef struct {
     int64_t batch, row, col, rows, cols;
 } Tile;

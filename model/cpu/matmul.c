@@ -1,4 +1,4 @@
-/* Products, cut into tiles that each get their bias, addend and GELU while they are still in the cache. */
+/* Matmuls, cut into tiles that each get their bias, addend and GELU while they are still in the cache. */
 #include <dnnl.h>
 #include <string.h>
 
@@ -82,10 +82,10 @@ static float *corner(View view, int64_t batch, int64_t row, int64_t col) {
 
 /* out = beta addend + bias */
 VECTORISED void start_tile(const Op *op, Tile tile, View out) {
-    const float *bias = corner(op->product.bias, 0, 0, tile.col), beta = op->beta;
+    const float *bias = corner(op->matmul.bias, 0, 0, tile.col), beta = op->beta;
     for (int64_t row = tile.row; row < tile.row + tile.rows; row++) {
         float *line = corner(out, tile.batch, row, tile.col);
-        const float *addend = corner(op->product.addend, tile.batch, row, tile.col);
+        const float *addend = corner(op->matmul.addend, tile.batch, row, tile.col);
 #pragma omp simd
         for (int64_t i = 0; i < tile.cols; i++) line[i] = (addend ? beta * addend[i] : 0) + (bias ? bias[i] : 0);
     }
@@ -101,11 +101,11 @@ VECTORISED void gelu_tile(Tile tile, View in, View out) {
 }
 
 static bool has_few_rows(const Op *op) {
-    return op->out.rows <= FEW_ROWS && op->out.cols % LANES == 0 && op->product.a.cols % LANES == 0 && op->alpha == 1 &&
-           !view_is_transposed(op->product.a);
+    return op->out.rows <= FEW_ROWS && op->out.cols % LANES == 0 && op->matmul.a.cols % LANES == 0 && op->alpha == 1 &&
+           !view_is_transposed(op->matmul.a);
 }
 
-static View sums_of(const Op *op) { return op->product.before_gelu.data ? op->product.before_gelu : op->out; }
+static View sums_of(const Op *op) { return op->matmul.before_gelu.data ? op->matmul.before_gelu : op->out; }
 
 static void compute_int8_tile(const Op *op, Tile tile) {
     start_tile(op, tile, op->out);
@@ -114,14 +114,14 @@ static void compute_int8_tile(const Op *op, Tile tile) {
 }
 
 static void compute_tile(const Op *op, Tile tile) {
-    View a = op->product.a, b = op->product.b, addend = op->product.addend;
+    View a = op->matmul.a, b = op->matmul.b, addend = op->matmul.addend;
     View sums = sums_of(op);
     Operand left = {corner(a, tile.batch, tile.row, 0), view_leading(a), view_is_transposed(a)};
     Operand right = {corner(b, tile.batch, 0, tile.col), view_leading(b), view_is_transposed(b)};
     float *out = corner(sums, tile.batch, tile.row, tile.col);
 
     bool few = has_few_rows(op) && right.transposed,
-         started = few || op->product.bias.data || (addend.data && addend.data != sums.data);
+         started = few || op->matmul.bias.data || (addend.data && addend.data != sums.data);
     if (started) start_tile(op, tile, sums);
     if (few)
         add_few_rows_transposed(tile.rows, tile.cols, a.cols, left, right, out, sums.row_stride);
@@ -131,13 +131,13 @@ static void compute_tile(const Op *op, Tile tile) {
     if (op->transform == MAP_GELU) gelu_tile(tile, sums, op->out);
 }
 
-/* Into how many runs of b's rows a product of few rows is cut, up to `most`; 0 if it is cut into tiles. */
+/* Into how many runs of b's rows a matmul of few rows is cut, up to `most`; 0 if it is cut into tiles. */
 static int64_t depth_parts(const Op *op, int64_t most) {
-    if (op->kind != OP_PRODUCT || op->batch > 1 || !has_few_rows(op) || view_is_transposed(op->product.b)) return 0;
-    return larger(smaller(smaller(most, MOST_PARTS), op->product.a.cols / SMALLEST_TILE), 1);
+    if (op->kind != OP_MATMUL || op->batch > 1 || !has_few_rows(op) || view_is_transposed(op->matmul.b)) return 0;
+    return larger(smaller(smaller(most, MOST_PARTS), op->matmul.a.cols / SMALLEST_TILE), 1);
 }
 
-size_t cpu_product_scratch(const Op *op) { return depth_parts(op, MOST_PARTS) * view_bytes(op->out); }
+size_t cpu_matmul_scratch(const Op *op) { return depth_parts(op, MOST_PARTS) * view_bytes(op->out); }
 
 VECTORISED void add_part(View sums, const float *part) {
     for (int64_t row = 0; row < sums.rows; row++)
@@ -145,7 +145,7 @@ VECTORISED void add_part(View sums, const float *part) {
 }
 
 static void compute_by_depth(const Op *op, int64_t parts) {
-    View a = op->product.a, b = op->product.b;
+    View a = op->matmul.a, b = op->matmul.b;
     Tile whole = {0, 0, 0, op->out.rows, op->out.cols};
     float *partials = op->scratch.data;
 #pragma omp parallel for
@@ -174,11 +174,11 @@ static void compute_by_tiles(const Op *op, int pieces) {
     for (int64_t batch = 0; batch < op->batch; batch++)
         for (int64_t col = 0; col < n; col += cols)
             for (int64_t row = 0; row < m; row += rows)
-                (op->kind == OP_PRODUCT ? compute_tile : compute_int8_tile)(
+                (op->kind == OP_MATMUL ? compute_tile : compute_int8_tile)(
                     op, (Tile){batch, row, col, smaller(rows, m - row), smaller(cols, n - col)});
 }
 
-void cpu_product(const Op *op, int pieces) {
+void cpu_matmul(const Op *op, int pieces) {
     int64_t parts = depth_parts(op, pieces / 2); /* one a thread */
     if (parts)
         compute_by_depth(op, parts);

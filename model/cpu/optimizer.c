@@ -14,9 +14,9 @@ VECTORISED double sum_of_squares(const float *values, int64_t count) {
     return sum;
 }
 
-void cpu_measure(const Op *op, int pieces) {
+void cpu_grad_norm(const Op *op, int pieces) {
     (void)pieces;
-    View gradients = op->measure.gradients;
+    View gradients = op->grad_norm.gradients;
     double parts[PARTS], total = 0;
 #pragma omp parallel for
     for (int part = 0; part < PARTS; part++) {
@@ -24,12 +24,12 @@ void cpu_measure(const Op *op, int pieces) {
         parts[part] = sum_of_squares(floats(gradients, 0) + first * ROLE_SPAN, spans * ROLE_SPAN);
     }
     for (int part = 0; part < PARTS; part++) total += parts[part];
-    ((UpdateState *)op->measure.state.data)->squared_norm = total;
+    ((UpdateState *)op->grad_norm.state.data)->squared_norm = total;
 }
 
-void cpu_decide(const Op *op, int pieces) {
+void cpu_clip(const Op *op, int pieces) {
     (void)pieces;
-    update_decide(op->decide.state.data, op->decide.settings.data);
+    update_clip(op->clip.state.data, op->clip.settings.data);
 }
 
 VECTORISED void momentum_matrix(const Op *op, int64_t batch) {

@@ -1,4 +1,4 @@
-/* Dense matrices that fit the first cache. oneDNN spends too much of such a product on packing its operands. */
+/* Dense matrices that fit the first cache. oneDNN spends too much of such a matmul on packing its operands. */
 #pragma once
 #include <stdint.h>
 
@@ -8,8 +8,8 @@ typedef struct {
 } Strided;
 
 /* out (m, n) = or += a (m, k) b (k, n). m is rounded up to a multiple of 8, and n is one of LANES. */
-typedef void SmallProduct(int64_t m, int64_t n, int64_t k, Strided a, const float *b, float *out);
-SmallProduct small_multiply, small_multiply_add;
+typedef void SmallMatmul(int64_t m, int64_t n, int64_t k, Strided a, const float *b, float *out);
+SmallMatmul small_multiply, small_multiply_add;
 
 /* out (cols, rows) = in's transpose. Both sizes are multiples of 8. */
 void small_transpose(int64_t rows, int64_t cols, const float *in, float *out);

@@ -16,7 +16,7 @@ static void close_cuda(Device *device) {
     arrfree(cuda->attentions);
     if (cuda->cudnn) cudnnDestroy(cuda->cudnn);
     collective_close(&cuda->collective);
-    products_close(&cuda->products);
+    matmuls_close(&cuda->matmuls);
     for (int i = 0; i < COUNT_OF(cuda->copied) && cuda->copied[i]; i++) cudaEventDestroy(cuda->copied[i]);
     if (cuda->pinned) cudaFreeHost(cuda->pinned);
     if (cuda->branched) cudaEventDestroy(cuda->branched);
@@ -113,7 +113,7 @@ static Status start(Cuda *cuda, int index, const struct cudaDeviceProp *properti
     TRY(pin(SEGMENTS * SEGMENT_BYTES + MAILBOXES * MAILBOX_BYTES, (void **)&cuda->pinned));
     for (int i = 0; i < COUNT_OF(cuda->copied); i++)
         TRY_CUDA(cudaEventCreateWithFlags(&cuda->copied[i], cudaEventDisableTiming));
-    TRY(products_open(&cuda->products, cuda->stream, properties->multiProcessorCount));
+    TRY(matmuls_open(&cuda->matmuls, cuda->stream, properties->multiProcessorCount));
     if (ranks()->count > 1) TRY(collective_open(&cuda->collective, cuda->stream));
     cudnnStatus_t status = cudnnCreate(&cuda->cudnn);
     if (!status) status = cudnnSetStream(cuda->cudnn, cuda->stream);

@@ -37,17 +37,17 @@ Status collective_open(Collective **handle, cudaStream_t stream) {
     FUNCTIONS(LOAD)
     ncclUniqueId id = {0};
     if (ranks_is_first()) TRY_NCCL(ncclGetUniqueId(&id));
-    ranks_combine(&id, sizeof id, BYTES_FROM_OWNER);
+    ranks_collective(&id, sizeof id, BROADCAST_BYTES, 0);
     TRY_NCCL(ncclCommInitRank(&collective->communicator, ranks()->count, id, ranks()->rank));
 
     /* NCCL connects and takes its buffers at the first use of each kind, which should come before memory is planned. */
     AUTO(device_free_at) void *zeros = NULL;
-    View floats = view_dense(SPACE_PORTS, 0, F32, 1, WARM_UP_FLOATS);
+    View floats = view_dense(SPACE_IO, 0, F32, 1, WARM_UP_FLOATS);
     TRY_CUDA(cudaMalloc(&zeros, view_bytes(floats)));
     TRY_CUDA(cudaMemsetAsync(floats.data = zeros, 0, view_bytes(floats), stream));
-    const Combination kinds[] = {SUM_OF_FLOATS, FLOATS_TO_OWNER, BYTES_FROM_OWNER};
+    const CollectiveKind kinds[] = {ALL_REDUCE_SUM_FLOATS, REDUCE_SUM_FLOATS, BROADCAST_BYTES};
     for (int i = 0; i < COUNT_OF(kinds); i++)
-        TRY(collective_run(collective, &(Op){OP_COMBINE, .out = floats, .combination = kinds[i]}, 1, stream));
+        TRY(collective_run(collective, &(Op){OP_COLLECTIVE, .out = floats, .collective = kinds[i]}, 1, stream));
     TRY_CUDA(cudaStreamSynchronize(stream));
     return OK;
 }
@@ -61,13 +61,13 @@ void collective_close(Collective **collective) {
 
 static Status add_to_group(Collective *collective, const Op *op, cudaStream_t stream) {
     void *values = op->out.data;
-    size_t count = op_combined_count(op);
+    size_t count = op_collective_count(op);
     ncclComm_t all = collective->communicator;
-    ncclDataType_t type = op->combination == SUM_OF_DOUBLES ? ncclDouble : ncclFloat;
-    ncclRedOp_t how = op->combination == MOST_OF_FLOATS ? ncclMax : ncclSum;
-    if (op->combination == BYTES_FROM_OWNER)
+    ncclDataType_t type = op->collective == ALL_REDUCE_SUM_DOUBLES ? ncclDouble : ncclFloat;
+    ncclRedOp_t how = op->collective == ALL_REDUCE_MAX_FLOATS ? ncclMax : ncclSum;
+    if (op->collective == BROADCAST_BYTES)
         TRY_NCCL(ncclBroadcast(values, values, count, ncclChar, op->owner, all, stream));
-    else if (op->combination == FLOATS_TO_OWNER)
+    else if (op->collective == REDUCE_SUM_FLOATS)
         TRY_NCCL(ncclReduce(values, values, count, type, how, op->owner, all, stream));
     else
         TRY_NCCL(ncclAllReduce(values, values, count, type, how, all, stream));

@@ -9,5 +9,5 @@ typedef struct Collective Collective;
 Status collective_open(Collective **collective, cudaStream_t stream);
 void collective_close(Collective **collective);
 
-/* Queues `count` OP_COMBINEs as one group. */
+/* Queues `count` OP_COLLECTIVEs as one group. */
 Status collective_run(Collective *collective, const Op *ops, int count, cudaStream_t stream);

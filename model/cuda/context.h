@@ -23,7 +23,7 @@ typedef struct {
     int next_segment;
 
     Collective *collective; /* NULL with one rank */
-    Products products;
+    Matmuls matmuls;
     cudnnHandle_t cudnn;
     Attention *attentions; /* growable array, one for each shape met */
     bool told_of_slow_attention;

@@ -105,7 +105,7 @@ Tensor graph_indices(Graph *graph, Tensor x, int64_t axis) {
                      graph_virtual(graph, CUDNN_DATA_INT32, x.sizes));
 }
 
-Tensor graph_product(Graph *graph, Tensor a, Tensor b, Tensor out) {
+Tensor graph_matmul(Graph *graph, Tensor a, Tensor b, Tensor out) {
     Descriptor how = create(graph, CUDNN_BACKEND_MATMUL_DESCRIPTOR),
                operation = create(graph, CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
     SET(graph, how, MATMUL_COMP_TYPE, DATA_TYPE, 1, &FLOAT);

@@ -42,7 +42,7 @@ Tensor graph_virtual(Graph *graph, cudnnDataType_t type, Four sizes);
 /* Each returns its output. Operands that a mode doesn't take are NULL. */
 Tensor graph_pointwise(Graph *graph, cudnnPointwiseMode_t mode, Tensor x, const Tensor *b, const Tensor *t, Tensor out);
 Tensor graph_indices(Graph *graph, Tensor x, int64_t axis);
-Tensor graph_product(Graph *graph, Tensor a, Tensor b, Tensor out);
+Tensor graph_matmul(Graph *graph, Tensor a, Tensor b, Tensor out);
 Tensor graph_reduce_rows(Graph *graph, cudnnReduceTensorOp_t how, Tensor x);
 Tensor graph_transpose(Graph *graph, Tensor x, cudnnDataType_t type);
 

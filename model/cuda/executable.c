@@ -20,14 +20,14 @@ static const struct {
     [OP_NORM_BACKWARD] = {cuda_norm_backward, cuda_norm_backward_scratch},
     [OP_ATTENTION_BACKWARD] = {cuda_attention_backward, cuda_attention_backward_scratch},
     [OP_EMBED_BACKWARD] = {cuda_embed_backward, NULL},
-    [OP_MEASURE] = {cuda_measure, cuda_measure_scratch},
-    [OP_DECIDE] = {cuda_decide, NULL},
+    [OP_GRAD_NORM] = {cuda_grad_norm, cuda_grad_norm_scratch},
+    [OP_CLIP] = {cuda_clip, NULL},
     [OP_MOMENTUM] = {cuda_momentum, cuda_momentum_scratch},
     [OP_UPDATE] = {cuda_update, NULL},
     [OP_TRANSPOSE] = {cuda_transpose, NULL},
     [OP_SCALES] = {cuda_scales, NULL},
     [OP_SMOOTH] = {cuda_smooth, NULL},
-    [OP_PRODUCT_INT8] = {cuda_product_int8, int8_library_scratch},
+    [OP_MATMUL_INT8] = {cuda_matmul_int8, int8_library_scratch},
 };
 
 static Attention *compile_attention(Cuda *cuda, FlashShape shape) {
@@ -81,16 +81,16 @@ static Status queue_beside(Cuda *cuda, const Op *op, int count) {
 /* Neighbouring combinations start together; any other op is alone. */
 static int group_size(const Op *op, const Op *end) {
     int count = 1;
-    while (op->kind == OP_COMBINE && op + count < end && op[count].kind == OP_COMBINE) count++;
+    while (op->kind == OP_COLLECTIVE && op + count < end && op[count].kind == OP_COLLECTIVE) count++;
     return count;
 }
 
 static Status queue(Cuda *cuda, const Op *op, int count) {
-    if (int8_uses_library(op)) return int8_library_run(&cuda->products, op);
-    if (op->kind == OP_FETCH || op->kind == OP_COMBINE) return queue_beside(cuda, op, count);
+    if (int8_uses_library(op)) return int8_library_run(&cuda->matmuls, op);
+    if (op->kind == OP_FETCH || op->kind == OP_COLLECTIVE) return queue_beside(cuda, op, count);
     if (op->kind == OP_AWAIT)
         return cuda_status(cudaStreamWaitEvent(cuda->stream, cuda->joined, 0), "cudaStreamWaitEvent");
-    if (op->kind == OP_PRODUCT) return products_run(&cuda->products, op);
+    if (op->kind == OP_MATMUL) return matmuls_run(&cuda->matmuls, op);
     Graph *graph = flash_graph(cuda, op);
     return graph ? flash_run(graph, op) : cuda_status(KERNELS[op->kind].run(op, cuda->stream), "a kernel's launch");
 }
@@ -102,8 +102,8 @@ static void graph_destroy_at(cudaGraph_t *graph) {
 Status cuda_bind(Device *device, const Op *ops, int count, void **executable) {
     Cuda *cuda = (Cuda *)device;
     for (const Op *op = ops; op < ops + count; op++) {
-        if (op->kind == OP_PRODUCT) TRY(products_choose(&cuda->products, op));
-        if (int8_uses_library(op)) TRY(int8_library_choose(&cuda->products, op));
+        if (op->kind == OP_MATMUL) TRY(matmuls_choose(&cuda->matmuls, op));
+        if (int8_uses_library(op)) TRY(int8_library_choose(&cuda->matmuls, op));
     }
 
     /* Relaxed, since the libraries load kernels and allocate on their first use. */

@@ -46,7 +46,7 @@ static Tensor binary(Graph *graph, cudnnPointwiseMode_t mode, Tensor x, Tensor b
 
 static Tensor scaled_scores(const Flash *flash, Tensor queries, Tensor keys, Tensor scale) {
     return binary(flash->graph, CUDNN_POINTWISE_MUL,
-                  graph_product(flash->graph, queries, keys, square(flash, CUDNN_DATA_FLOAT)), scale);
+                  graph_matmul(flash->graph, queries, keys, square(flash, CUDNN_DATA_FLOAT)), scale);
 }
 
 static Tensor causal(const Flash *flash, Tensor scores) {
@@ -70,7 +70,7 @@ static void describe_forward(const Flash *flash) {
     graph_pointwise(graph, CUDNN_POINTWISE_ADD, most, &log_sum, NULL, per_query(flash, LOG_SUMS));
     Tensor probabilities =
         graph_pointwise(graph, CUDNN_POINTWISE_DIV, weights, &sum, NULL, square(flash, CUDNN_DATA_BFLOAT16));
-    graph_product(graph, probabilities, heads(flash, V, false), heads(flash, MIXED, false));
+    graph_matmul(graph, probabilities, heads(flash, V, false), heads(flash, MIXED, false));
 }
 
 /* With no fp32 accumulator for the queries' gradient, cuDNN takes the engine that adds without atomics. */
@@ -85,14 +85,14 @@ static void describe_backward(const Flash *flash) {
     Tensor scores =
         binary(graph, CUDNN_POINTWISE_SUB, scaled_scores(flash, queries, keys, scale), per_query(flash, LOG_SUMS));
     Tensor probabilities = unary(graph, CUDNN_POINTWISE_EXP, causal(flash, scores));
-    graph_product(graph, graph_transpose(graph, probabilities, CUDNN_DATA_BFLOAT16), d_mixed, heads(flash, D_V, false));
+    graph_matmul(graph, graph_transpose(graph, probabilities, CUDNN_DATA_BFLOAT16), d_mixed, heads(flash, D_V, false));
 
-    Tensor d_scores = graph_product(graph, d_mixed, heads(flash, V, true), square(flash, CUDNN_DATA_FLOAT));
+    Tensor d_scores = graph_matmul(graph, d_mixed, heads(flash, V, true), square(flash, CUDNN_DATA_FLOAT));
     d_scores =
         binary(graph, CUDNN_POINTWISE_MUL, binary(graph, CUDNN_POINTWISE_SUB, d_scores, expected), probabilities);
     d_scores = binary(graph, CUDNN_POINTWISE_MUL, d_scores, scale);
-    graph_product(graph, graph_transpose(graph, d_scores, CUDNN_DATA_BFLOAT16), queries, heads(flash, D_K, false));
-    graph_product(graph, d_scores, graph_transpose(graph, keys, CUDNN_DATA_FLOAT), heads(flash, D_Q, false));
+    graph_matmul(graph, graph_transpose(graph, d_scores, CUDNN_DATA_BFLOAT16), queries, heads(flash, D_K, false));
+    graph_matmul(graph, d_scores, graph_transpose(graph, keys, CUDNN_DATA_FLOAT), heads(flash, D_Q, false));
 }
 
 Status flash_check_faults(size_t version, FlashShape shape) {

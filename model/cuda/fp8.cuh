@@ -9,16 +9,16 @@
 enum { TILE_ROWS = FP8_MULTIPLE };
 
 /* The format of kernels that write fp8. The others then spend no registers on it. */
-struct Bf16Narrowed : Bf16Vectors {};
+struct Bf16ToFp8 : Bf16Vectors {};
 
 template <class Format>
-constexpr bool NARROWS = false;
+constexpr bool CASTS_TO_FP8 = false;
 template <>
-constexpr bool NARROWS<Bf16Narrowed> = true;
+constexpr bool CASTS_TO_FP8<Bf16ToFp8> = true;
 
-#define FOR_OUTPUT(kernel, op, in) ((op)->scale.data ? kernel<Bf16Narrowed> : FOR_FORMAT(kernel, (in).dtype, (in).cols))
+#define FOR_OUTPUT(kernel, op, in) ((op)->scale.data ? kernel<Bf16ToFp8> : FOR_FORMAT(kernel, (in).dtype, (in).cols))
 
-struct Narrower {
+struct Fp8Caster {
     float multiplier, largest;
 };
 
@@ -61,38 +61,37 @@ DEVICE uint2 to_fp8(const Pack &pack, float multiplier) {
     return uint2{pairs[0] | pairs[1] << 16, pairs[2] | pairs[3] << 16};
 }
 
-DEVICE Narrower narrower_open(const Op &op) {
+DEVICE Fp8Caster caster_open(const Op &op) {
     return {op.scale.data ? 1 / ((const Fp8Scale *)op.scale.data)->inverse : 0, 0};
 }
 
-DEVICE void narrow(const Op &op, Narrower &narrower, int64_t row, int64_t col, const Pack &pack) {
-    if (col >= larger(op.narrow.cols, op.narrow_transposed.rows)) return;
-    UNROLLED (i, PACK) narrower.largest = fmaxf(narrower.largest, fabsf(pack.at[i]));
-    bool gradient = op.narrow.dtype == E5M2 || op.narrow_transposed.dtype == E5M2;
-    uint2 bytes =
-        gradient ? to_fp8<__NV_E5M2>(pack, narrower.multiplier) : to_fp8<__NV_E4M3>(pack, narrower.multiplier);
-    if (op.narrow.data) *(uint2 *)(line_of<uint8_t>(op.narrow, row) + col) = bytes;
-    if (op.narrow_transposed.data) tile_put(row, bytes);
+DEVICE void cast_to_fp8(const Op &op, Fp8Caster &caster, int64_t row, int64_t col, const Pack &pack) {
+    if (col >= larger(op.fp8.cols, op.fp8_transposed.rows)) return;
+    UNROLLED (i, PACK) caster.largest = fmaxf(caster.largest, fabsf(pack.at[i]));
+    bool gradient = op.fp8.dtype == E5M2 || op.fp8_transposed.dtype == E5M2;
+    uint2 bytes = gradient ? to_fp8<__NV_E5M2>(pack, caster.multiplier) : to_fp8<__NV_E4M3>(pack, caster.multiplier);
+    if (op.fp8.data) *(uint2 *)(line_of<uint8_t>(op.fp8, row) + col) = bytes;
+    if (op.fp8_transposed.data) tile_put(row, bytes);
 }
 
 /* Writes a pack to each form of the output that the op has. */
 template <class Format>
-DEVICE void emit(const Op &op, Narrower &narrower, int64_t row, int64_t col, const Pack &pack) {
+DEVICE void emit(const Op &op, Fp8Caster &caster, int64_t row, int64_t col, const Pack &pack) {
     store<Format>(op.out, row, col, pack);
-    if (NARROWS<Format>) narrow(op, narrower, row, col, pack);
+    if (CASTS_TO_FP8<Format>) cast_to_fp8(op, caster, row, col, pack);
 }
 
 /* Every thread of the block calls one of these last. */
 template <class Format>
-DEVICE void narrower_close(const Op &op, const Narrower &narrower) {
-    if (!NARROWS<Format>) return;
-    unsigned largest = __float_as_uint(warp_reduce<MAXIMUM>(narrower.largest)),
+DEVICE void caster_close(const Op &op, const Fp8Caster &caster) {
+    if (!CASTS_TO_FP8<Format>) return;
+    unsigned largest = __float_as_uint(warp_reduce<MAXIMUM>(caster.largest)),
              *seen = &((Fp8Scale *)op.scale.data)->seen;
     if (threadIdx.x % WARP == 0 && largest > *seen) atomicMax(seen, largest); /* a maximum has no order */
 }
 
 template <class Format>
-DEVICE void narrower_close_tile(const Op &op, const Narrower &narrower, int64_t first_row, int64_t col) {
-    if (NARROWS<Format>) tile_write(op.narrow_transposed, first_row, col);
-    narrower_close<Format>(op, narrower);
+DEVICE void caster_close_tile(const Op &op, const Fp8Caster &caster, int64_t first_row, int64_t col) {
+    if (CASTS_TO_FP8<Format>) tile_write(op.fp8_transposed, first_row, col);
+    caster_close<Format>(op, caster);
 }

@@ -1,4 +1,4 @@
-/* Products with int8 weights, which lie an output channel to a row. With few rows a kernel of ours reads the weights
+/* Matmuls with int8 weights, which lie an output channel to a row. With few rows a kernel of ours reads the weights
  * once. With many, cuBLASLt multiplies, after the weights are widened or before its integer sums are finished. */
 #include "model/cuda/common.cuh"
 
@@ -37,9 +37,9 @@ cudaError_t cuda_smooth(const Op *op, cudaStream_t stream) {
 
 DEVICE void finish(const Op &op, int64_t row, int64_t col, float sum) {
     float scale =
-        number_at(op.product.b_scale, 0, col) * (op.product.a_scale.data ? number_at(op.product.a_scale, 0, 0) : 1);
-    float value = sum * scale + number_at(op.product.row_offsets, row, 0) + number_at(op.product.bias, 0, col) +
-                  number_at(op.product.addend, row, col);
+        number_at(op.matmul.b_scale, 0, col) * (op.matmul.a_scale.data ? number_at(op.matmul.a_scale, 0, 0) : 1);
+    float value = sum * scale + number_at(op.matmul.row_offsets, row, 0) + number_at(op.matmul.bias, 0, col) +
+                  number_at(op.matmul.addend, row, col);
     set_number(op.out, row, col, op.transform == MAP_GELU ? gelu(value) : value);
 }
 
@@ -53,7 +53,7 @@ __global__ static void __launch_bounds__(THREADS) multiply(const Op op, const Vi
     for (int64_t at = threadIdx.x % WARP * PACK; at < channels.cols; at += WARP * PACK) {
         Pack weights = load<Int8s>(channels, col, at);
         UNROLLED (r, ROWS_TOGETHER) {
-            Pack in = load<Format>(op.product.a, first + r, at);
+            Pack in = load<Format>(op.matmul.a, first + r, at);
             UNROLLED (i, PACK) sums[r] += in.at[i] * weights.at[i];
         }
     }
@@ -63,11 +63,11 @@ __global__ static void __launch_bounds__(THREADS) multiply(const Op op, const Vi
     }
 }
 
-cudaError_t cuda_product_int8(const Op *op, cudaStream_t stream) {
-    const View &a = op->product.a;
+cudaError_t cuda_matmul_int8(const Op *op, cudaStream_t stream) {
+    const View &a = op->matmul.a;
     Grid grid = {divide_up(divide_up(a.rows, ROWS_TOGETHER) * op->out.cols * WARP, THREADS), THREADS, 0};
     return launch(a.dtype == I8 ? multiply<Int8s> : FOR_FORMAT(multiply, a.dtype, a.cols), grid, stream, *op,
-                  view_transposed(op->product.b));
+                  view_transposed(op->matmul.b));
 }
 
 template <class Format>
@@ -81,7 +81,7 @@ __global__ static void __launch_bounds__(THREADS) widen(const View channels, con
 
 cudaError_t cuda_widen_int8(const Op *op, View widened, cudaStream_t stream) {
     return launch(FOR_FORMAT(widen, widened.dtype, widened.cols), {widened.rows, THREADS, 0}, stream,
-                  view_transposed(op->product.b), op->product.b_scale, widened);
+                  view_transposed(op->matmul.b), op->matmul.b_scale, widened);
 }
 
 __global__ static void __launch_bounds__(THREADS) finish_sums(const Op op, const View sums) {

@@ -15,17 +15,17 @@ CudaKernel cuda_embed, cuda_gather, cuda_embed_backward;                       /
 CudaKernel cuda_norm, cuda_norm_backward, cuda_map, cuda_transpose;            /* rows.cu */
 CudaKernel cuda_attention, cuda_attention_backward, cuda_cached_attention;     /* attention.cu */
 CudaKernel cuda_cross_entropy, cuda_add_loss, cuda_pick;                       /* logits.cu */
-CudaKernel cuda_measure, cuda_decide, cuda_momentum, cuda_update, cuda_scales; /* optimizer.cu */
+CudaKernel cuda_grad_norm, cuda_clip, cuda_momentum, cuda_update, cuda_scales; /* optimizer.cu */
 
 CudaScratch cuda_norm_backward_scratch, cuda_map_scratch, cuda_attention_backward_scratch, cuda_pick_scratch;
-CudaScratch cuda_measure_scratch, cuda_momentum_scratch;
+CudaScratch cuda_grad_norm_scratch, cuda_momentum_scratch;
 
-/* int8.cu: the whole product for few rows, and what comes before or after cuBLASLt's for many. */
-CudaKernel cuda_smooth, cuda_product_int8;
+/* int8.cu: the whole matmul for few rows, and what comes before or after cuBLASLt's for many. */
+CudaKernel cuda_smooth, cuda_matmul_int8;
 cudaError_t cuda_widen_int8(const Op *op, View widened, cudaStream_t stream);
 cudaError_t cuda_finish_int8(const Op *op, View sums, cudaStream_t stream);
 
-/* trial.cu: operands for trying out a product, and a fingerprint of its result, added to *sum. */
+/* trial.cu: operands for trying out a matmul, and a fingerprint of its result, added to *sum. */
 cudaError_t cuda_fill_random(void *memory, size_t words, DType dtype, uint64_t stream_key, cudaStream_t stream);
 cudaError_t cuda_checksum(const void *memory, size_t words, unsigned long long *sum, cudaStream_t stream);
 

@@ -47,11 +47,11 @@ static cudaError_t finish_sums(const Op *op, const View &in, int vectors, Totals
 
 template <class Format>
 __global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op) {
-    const int tile_rows = NARROWS<Format> ? (int)TILE_ROWS : (int)TOGETHER;
+    const int tile_rows = CASTS_TO_FP8<Format> ? (int)TILE_ROWS : (int)TOGETHER;
     const View &in = op.norm.in;
     int64_t first = (int64_t)blockIdx.x * tile_rows, col = threadIdx.x * PACK;
     Pack gain = load<Format>(op.norm.gain, 0, col), bias = load<Format>(op.norm.bias, 0, col);
-    Narrower narrower = narrower_open(op);
+    Fp8Caster caster = caster_open(op);
     float share = 1 / (float)in.cols;
     for (int64_t row = first; row < first + tile_rows; row += TOGETHER) {
         typename Format::Raw raw[TOGETHER];
@@ -70,18 +70,18 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op) {
             float mean = sums[r] * share, inverse = rsqrtf(squares[r] * share + op.epsilon);
             Pack out = Format::widen(raw[r]);
             UNROLLED (i, PACK) out.at[i] = (out.at[i] - mean) * inverse * gain.at[i] + bias.at[i];
-            emit<Format>(op, narrower, row + r, col, out);
+            emit<Format>(op, caster, row + r, col, out);
             if (threadIdx.x == 0 && row + r < op.norm.stats.rows)
                 ((float2 *)op.norm.stats.data)[row + r] = float2{mean, inverse};
         }
     }
-    narrower_close_tile<Format>(op, narrower, first, col);
+    caster_close_tile<Format>(op, caster, first, col);
 }
 
 cudaError_t cuda_norm(const Op *op, cudaStream_t stream) {
     const View &in = op->norm.in;
     int tile_rows = op->scale.data ? (int)TILE_ROWS : (int)TOGETHER, threads = threads_for(in.cols, NORM_THREADS);
-    Grid grid = {divide_up(in.rows, tile_rows), threads, tile_bytes(op->narrow_transposed, threads)};
+    Grid grid = {divide_up(in.rows, tile_rows), threads, tile_bytes(op->fp8_transposed, threads)};
     return launch(FOR_OUTPUT(norm, op, in), grid, stream, *op);
 }
 
@@ -91,7 +91,7 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm_backward(const Op op
     const View &in = op.norm_backward.in;
     int64_t first = (int64_t)blockIdx.x * TILE_ROWS, col = threadIdx.x * PACK;
     Pack gain = load<Format>(op.norm_backward.gain, 0, col), d_gain = {}, d_bias = {}, column_sums = {};
-    Narrower narrower = narrower_open(op);
+    Fp8Caster caster = caster_open(op);
     float share = 1 / (float)in.cols;
     for (int64_t row = first; row < smaller(first + TILE_ROWS, in.rows); row += ROWS) {
         typename Format::Raw x[ROWS], d_out[ROWS], d_residual[ROWS];
@@ -121,13 +121,13 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm_backward(const Op op
                                             share * (along[2 * r] + normed * along[2 * r + 1]));
                 column_sums.at[i] += d_in.at[i];
             }
-            emit<Format>(op, narrower, row + r, col, d_in);
+            emit<Format>(op, caster, row + r, col, d_in);
         }
     }
     write_partials(op, 3 * (int64_t)blockIdx.x, col, in.cols, d_gain);
     write_partials(op, 3 * (int64_t)blockIdx.x + 1, col, in.cols, d_bias);
     write_partials(op, 3 * (int64_t)blockIdx.x + 2, col, in.cols, column_sums);
-    narrower_close_tile<Format>(op, narrower, first, col);
+    caster_close_tile<Format>(op, caster, first, col);
 }
 
 size_t cuda_norm_backward_scratch(const Op *op) { return partials_bytes(op->norm_backward.in, 3); }
@@ -135,7 +135,7 @@ size_t cuda_norm_backward_scratch(const Op *op) { return partials_bytes(op->norm
 cudaError_t cuda_norm_backward(const Op *op, cudaStream_t stream) {
     const View &in = op->norm_backward.in;
     int threads = threads_for(in.cols, NORM_THREADS);
-    Grid grid = {divide_up(in.rows, TILE_ROWS), threads, tile_bytes(op->narrow_transposed, threads)};
+    Grid grid = {divide_up(in.rows, TILE_ROWS), threads, tile_bytes(op->fp8_transposed, threads)};
     Totals totals = {{(float *)op->norm_backward.d_gain.data, (float *)op->norm_backward.d_bias.data,
                       (float *)op->norm_backward.column_sums.data}};
     cudaError_t error = launch(FOR_OUTPUT(norm_backward, op, in), grid, stream, *op);
@@ -158,7 +158,7 @@ template <class Format>
 __global__ static void __launch_bounds__(MAP_THREADS) map(const Op op, int across) {
     const View &in = op.map.in;
     int64_t first = tile_first_row(across), col = tile_col(across);
-    Narrower narrower = narrower_open(op);
+    Fp8Caster caster = caster_open(op);
     Pack sums = {};
     for (int64_t row = first; row < smaller(first + TILE_ROWS, in.rows); row += TOGETHER) {
         typename Format::Raw raw[TOGETHER], before_gelu[TOGETHER];
@@ -172,11 +172,11 @@ __global__ static void __launch_bounds__(MAP_THREADS) map(const Op op, int acros
             if (op.transform == MAP_GELU_BACKWARD)
                 UNROLLED (i, PACK) out.at[i] *= gelu_slope(Format::widen(before_gelu[r]).at[i]);
             UNROLLED (i, PACK) sums.at[i] += out.at[i];
-            emit<Format>(op, narrower, row + r, col, out);
+            emit<Format>(op, caster, row + r, col, out);
         }
     }
     if (op.map.column_sums.data) write_partials(op, first / TILE_ROWS, col, in.cols, sums);
-    narrower_close_tile<Format>(op, narrower, first, col);
+    caster_close_tile<Format>(op, caster, first, col);
 }
 
 size_t cuda_map_scratch(const Op *op) { return op->map.column_sums.buffer ? partials_bytes(op->map.in, 1) : 0; }
@@ -185,7 +185,7 @@ cudaError_t cuda_map(const Op *op, cudaStream_t stream) {
     const View &in = op->map.in;
     float *total = (float *)op->map.column_sums.data;
     cudaError_t error =
-        launch(FOR_OUTPUT(map, op, in), map_grid(in, op->narrow_transposed), stream, *op, tiles_across(in));
+        launch(FOR_OUTPUT(map, op, in), map_grid(in, op->fp8_transposed), stream, *op, tiles_across(in));
     return error || !total ? error : finish_sums(op, in, 1, Totals{{total}}, stream);
 }
 

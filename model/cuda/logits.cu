@@ -47,9 +47,9 @@ __global__ static void __launch_bounds__(LOSS_THREADS, 2) cross_entropy(const Op
     float row_most = block_reduce<MAXIMUM>(most), row_sum = block_reduce<SUM>(sum * exponential(most - row_most));
     if (threadIdx.x == 0)
         ((float *)op.cross_entropy.losses.data)[row] = target < 0 ? 0 : logf(row_sum) + (row_most - target_logit);
-    if (!op.out.data && !op.narrow.data) return;
+    if (!op.out.data && !op.fp8.data) return;
 
-    Narrower narrower = narrower_open(op);
+    Fp8Caster caster = caster_open(op);
     float weight = target < 0 ? 0 : op.alpha / row_sum;
     for (int col = threadIdx.x * PACK; col < cols; col += stride) {
         Pack gradient =
@@ -57,15 +57,15 @@ __global__ static void __launch_bounds__(LOSS_THREADS, 2) cross_entropy(const Op
         UNROLLED (i, PACK) gradient.at[i] = weight * exponential(gradient.at[i] - row_most);
         if (col == (target & -PACK))
             UNROLLED (i, PACK) gradient.at[i] -= col + i == target ? op.alpha : 0;
-        emit<Format>(op, narrower, row, col, gradient);
+        emit<Format>(op, caster, row, col, gradient);
     }
-    narrower_close<Format>(op, narrower);
+    caster_close<Format>(op, caster);
 }
 
 cudaError_t cuda_cross_entropy(const Op *op, cudaStream_t stream) {
     const View &logits = op->cross_entropy.logits;
     size_t row_bytes = logits.cols * dtype_bytes(logits.dtype);
-    bool stashes = (op->out.data || op->narrow.data) && row_bytes <= STASH_BYTES;
+    bool stashes = (op->out.data || op->fp8.data) && row_bytes <= STASH_BYTES;
     Grid grid = {logits.rows, threads_for(divide_up(logits.cols, IN_FLIGHT), LOSS_THREADS), stashes ? row_bytes : 0};
     return launch(FOR_OUTPUT(cross_entropy, op, logits), grid, stream, *op, stashes);
 }

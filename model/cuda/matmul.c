@@ -21,7 +21,7 @@ struct Chosen {
 };
 
 typedef struct {
-    cublasLtMatmulDesc_t product;
+    cublasLtMatmulDesc_t matmul;
     cublasLtMatrixLayout_t a, b, c, d;
     cublasLtMatmulPreference_t preference;
 } Description;
@@ -31,24 +31,24 @@ static Status blas_status(cublasStatus_t status, const char *call) {
                   : OK;
 }
 
-Status products_open(Products *products, cudaStream_t stream, int multiprocessors) {
-    *products = (Products){.stream = stream, .tuned_flops = 1.5e8 * multiprocessors}; /* about 30 microseconds */
-    TRY_BLAS(cublasLtCreate(&products->handle));
-    TRY_CUDA(cudaMalloc(&products->workspace, WORKSPACE_BYTES));
+Status matmuls_open(Matmuls *matmuls, cudaStream_t stream, int multiprocessors) {
+    *matmuls = (Matmuls){.stream = stream, .tuned_flops = 1.5e8 * multiprocessors}; /* about 30 microseconds */
+    TRY_BLAS(cublasLtCreate(&matmuls->handle));
+    TRY_CUDA(cudaMalloc(&matmuls->workspace, WORKSPACE_BYTES));
     return OK;
 }
 
-void products_close(Products *products) {
-    if (products->handle) cublasLtDestroy(products->handle);
-    cudaFree(products->workspace);
-    arrfree(products->chosen);
+void matmuls_close(Matmuls *matmuls) {
+    if (matmuls->handle) cublasLtDestroy(matmuls->handle);
+    cudaFree(matmuls->workspace);
+    arrfree(matmuls->chosen);
 }
 
 static void description_close(Description *description) {
     const cublasLtMatrixLayout_t layouts[] = {description->a, description->b, description->c, description->d};
     for (int i = 0; i < COUNT_OF(layouts); i++)
         if (layouts[i]) cublasLtMatrixLayoutDestroy(layouts[i]);
-    if (description->product) cublasLtMatmulDescDestroy(description->product);
+    if (description->matmul) cublasLtMatmulDescDestroy(description->matmul);
     if (description->preference) cublasLtMatmulPreferenceDestroy(description->preference);
 }
 
@@ -64,52 +64,52 @@ static Status describe_matrix(View view, int32_t batch, cublasLtMatrixLayout_t *
     return OK;
 }
 
-static Status describe_epilogue(const Op *op, cublasLtMatmulDesc_t product) {
-    if (!op->product.bias.data) return OK;
-    View kept = op->product.before_gelu;
+static Status describe_epilogue(const Op *op, cublasLtMatmulDesc_t matmul) {
+    if (!op->matmul.bias.data) return OK;
+    View kept = op->matmul.before_gelu;
     cublasLtEpilogue_t epilogue = kept.data                   ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS
                                   : op->transform == MAP_GELU ? CUBLASLT_EPILOGUE_GELU_BIAS
                                                               : CUBLASLT_EPILOGUE_BIAS;
-    SET(product, EPILOGUE, epilogue);
-    SET(product, BIAS_POINTER, op->product.bias.data);
+    SET(matmul, EPILOGUE, epilogue);
+    SET(matmul, BIAS_POINTER, op->matmul.bias.data);
     if (!kept.data) return OK;
-    SET(product, EPILOGUE_AUX_POINTER, kept.data);
-    SET(product, EPILOGUE_AUX_LD, kept.row_stride);
+    SET(matmul, EPILOGUE_AUX_POINTER, kept.data);
+    SET(matmul, EPILOGUE_AUX_LD, kept.row_stride);
     return OK;
 }
 
-static View addend_of(const Op *op) { return op->product.addend.data ? op->product.addend : op->out; }
+static View addend_of(const Op *op) { return op->matmul.addend.data ? op->matmul.addend : op->out; }
 
 static Status describe(const Op *op, Description *description) {
-    View a = op->product.b, b = op->product.a;
+    View a = op->matmul.b, b = op->matmul.a;
     cublasOperation_t a_way = view_is_transposed(a) ? CUBLAS_OP_T : CUBLAS_OP_N,
                       b_way = view_is_transposed(b) ? CUBLAS_OP_T : CUBLAS_OP_N;
     bool whole = op->out.dtype == I32;
-    TRY_BLAS(cublasLtMatmulDescCreate(&description->product, whole ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
+    TRY_BLAS(cublasLtMatmulDescCreate(&description->matmul, whole ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
                                       whole ? CUDA_R_32I : CUDA_R_32F));
-    SET(description->product, TRANSA, a_way);
-    SET(description->product, TRANSB, b_way);
-    if (op->product.a_scale.data) {
+    SET(description->matmul, TRANSA, a_way);
+    SET(description->matmul, TRANSB, b_way);
+    if (op->matmul.a_scale.data) {
         int8_t fast = a.dtype == E4M3 && b.dtype == E4M3; /* the forward's sums are short enough for it */
-        SET(description->product, A_SCALE_POINTER, op->product.b_scale.data);
-        SET(description->product, B_SCALE_POINTER, op->product.a_scale.data);
-        SET(description->product, FAST_ACCUM, fast);
+        SET(description->matmul, A_SCALE_POINTER, op->matmul.b_scale.data);
+        SET(description->matmul, B_SCALE_POINTER, op->matmul.a_scale.data);
+        SET(description->matmul, FAST_ACCUM, fast);
     }
-    TRY(describe_epilogue(op, description->product));
+    TRY(describe_epilogue(op, description->matmul));
     TRY(describe_matrix(a, op->batch, &description->a));
     TRY(describe_matrix(b, op->batch, &description->b));
     TRY(describe_matrix(addend_of(op), op->batch, &description->c));
     return describe_matrix(op->out, op->batch, &description->d);
 }
 
-Status products_run_with(Products *products, const Op *op, const cublasLtMatmulAlgo_t *algorithm) {
+Status matmuls_run_with(Matmuls *matmuls, const Op *op, const cublasLtMatmulAlgo_t *algorithm) {
     AUTO(description_close) Description it = {0};
     TRY(describe(op, &it));
-    const int32_t one = 1; /* an integer product's factors are integers; its beta is 0 in either type */
+    const int32_t one = 1; /* an integer matmul's factors are integers; its beta is 0 in either type */
     const void *alpha = op->out.dtype == I32 ? (const void *)&one : &op->alpha;
-    TRY_BLAS(cublasLtMatmul(products->handle, it.product, alpha, op->product.b.data, it.a, op->product.a.data, it.b,
-                            &op->beta, addend_of(op).data, it.c, op->out.data, it.d, algorithm, products->workspace,
-                            WORKSPACE_BYTES, products->stream));
+    TRY_BLAS(cublasLtMatmul(matmuls->handle, it.matmul, alpha, op->matmul.b.data, it.a, op->matmul.a.data, it.b,
+                            &op->beta, addend_of(op).data, it.c, op->out.data, it.d, algorithm, matmuls->workspace,
+                            WORKSPACE_BYTES, matmuls->stream));
     return OK;
 }
 
@@ -118,11 +118,10 @@ static uint32_t alignment(View view) {
     return (uint32_t)(bits & -bits);
 }
 
-static Status list_candidates(Products *products, const Op *op, cublasLtMatmulHeuristicResult_t *candidates,
-                              int *count) {
+static Status list_candidates(Matmuls *matmuls, const Op *op, cublasLtMatmulHeuristicResult_t *candidates, int *count) {
     AUTO(description_close) Description it = {0};
     uint64_t workspace = WORKSPACE_BYTES;
-    uint32_t aligned[] = {alignment(op->product.b), alignment(op->product.a), alignment(addend_of(op)),
+    uint32_t aligned[] = {alignment(op->matmul.b), alignment(op->matmul.a), alignment(addend_of(op)),
                           alignment(op->out)};
     /* A split sum stays in fp32. Every scheme adds its parts in a fixed order. */
     uint32_t reductions =
@@ -135,7 +134,7 @@ static Status list_candidates(Products *products, const Op *op, cublasLtMatmulHe
     PREFER(it.preference, MIN_ALIGNMENT_B_BYTES, aligned[1]);
     PREFER(it.preference, MIN_ALIGNMENT_C_BYTES, aligned[2]);
     PREFER(it.preference, MIN_ALIGNMENT_D_BYTES, aligned[3]);
-    cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(products->handle, it.product, it.a, it.b, it.c, it.d,
+    cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(matmuls->handle, it.matmul, it.a, it.b, it.c, it.d,
                                                            it.preference, CANDIDATES, candidates, count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) *count = 0;
     return status == CUBLAS_STATUS_NOT_SUPPORTED ? OK : blas_status(status, "cublasLtMatmulAlgoGetHeuristic");
@@ -151,38 +150,38 @@ static bool alike(const Op *a, const Op *b) {
     return a->batch == b->batch && a->transform == b->transform;
 }
 
-static const Chosen *find(const Products *products, const Op *op) {
-    EACH (chosen, products->chosen)
+static const Chosen *find(const Matmuls *matmuls, const Op *op) {
+    EACH (chosen, matmuls->chosen)
         if (alike(&chosen->like, op)) return chosen;
     return NULL;
 }
 
-Status products_choose(Products *products, const Op *op) {
-    if (find(products, op)) return OK;
+Status matmuls_choose(Matmuls *matmuls, const Op *op) {
+    if (find(matmuls, op)) return OK;
     cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
     int count = 0, best = 0;
-    if (op->transform != MAP_GELU || op->out.cols % 8 == 0) TRY(list_candidates(products, op, candidates, &count));
+    if (op->transform != MAP_GELU || op->out.cols % 8 == 0) TRY(list_candidates(matmuls, op, candidates, &count));
     bool gelu_apart = !count && op->transform == MAP_GELU;
-    Op product = *op;
+    Op matmul = *op;
     if (gelu_apart) {
-        op_split_gelu(&product);
-        TRY(list_candidates(products, &product, candidates, &count));
+        op_split_gelu(&matmul);
+        TRY(list_candidates(matmuls, &matmul, candidates, &count));
     }
     if (!count)
-        return fail("cuBLASLt %zu has no algorithm for a product of (%lld, %lld) by (%lld, %lld)", cublasLtGetVersion(),
-                    (long long)op->out.rows, (long long)op->product.a.cols, (long long)op->product.b.rows,
+        return fail("cuBLASLt %zu has no algorithm for a matmul of (%lld, %lld) by (%lld, %lld)", cublasLtGetVersion(),
+                    (long long)op->out.rows, (long long)op->matmul.a.cols, (long long)op->matmul.b.rows,
                     (long long)op->out.cols);
-    TRY(products_tune(products, &product, candidates, count, &best));
-    arrput(products->chosen, ((Chosen){*op, gelu_apart, candidates[best].algo}));
+    TRY(matmuls_tune(matmuls, &matmul, candidates, count, &best));
+    arrput(matmuls->chosen, ((Chosen){*op, gelu_apart, candidates[best].algo}));
     return OK;
 }
 
-Status products_run(Products *products, const Op *op) {
-    const Chosen *chosen = find(products, op);
-    if (!chosen) return fail("a product was launched before its algorithm was chosen");
-    if (!chosen->gelu_apart) return products_run_with(products, op, &chosen->algorithm);
-    Op product = *op, gelu = op_split_gelu(&product);
-    TRY(products_run_with(products, &product, &chosen->algorithm));
-    TRY_CUDA(cuda_map(&gelu, products->stream));
+Status matmuls_run(Matmuls *matmuls, const Op *op) {
+    const Chosen *chosen = find(matmuls, op);
+    if (!chosen) return fail("a matmul was launched before its algorithm was chosen");
+    if (!chosen->gelu_apart) return matmuls_run_with(matmuls, op, &chosen->algorithm);
+    Op matmul = *op, gelu = op_split_gelu(&matmul);
+    TRY(matmuls_run_with(matmuls, &matmul, &chosen->algorithm));
+    TRY_CUDA(cuda_map(&gelu, matmuls->stream));
     return OK;
 }

@@ -8,8 +8,8 @@ struct alignas(16) Quad {
     float at[QUAD];
 };
 
-static int measure_parts(const Op *op) {
-    return (int)smaller(divide_up(larger(op->measure.gradients.cols, 1), 16 * THREADS * QUAD), MOST_PARTS);
+static int grad_norm_parts(const Op *op) {
+    return (int)smaller(divide_up(larger(op->grad_norm.gradients.cols, 1), 16 * THREADS * QUAD), MOST_PARTS);
 }
 
 __global__ static void __launch_bounds__(THREADS) sum_squares(const Quad *values, int64_t quads, float *parts) {
@@ -34,22 +34,22 @@ __global__ static void __launch_bounds__(THREADS) add_squares(const float *parts
     if (threadIdx.x == 0) state->squared_norm = sum;
 }
 
-size_t cuda_measure_scratch(const Op *op) { return measure_parts(op) * sizeof(float); }
+size_t cuda_grad_norm_scratch(const Op *op) { return grad_norm_parts(op) * sizeof(float); }
 
-cudaError_t cuda_measure(const Op *op, cudaStream_t stream) {
-    const View &gradients = op->measure.gradients;
-    cudaError_t error = launch(sum_squares, {measure_parts(op), THREADS, 0}, stream, (const Quad *)gradients.data,
+cudaError_t cuda_grad_norm(const Op *op, cudaStream_t stream) {
+    const View &gradients = op->grad_norm.gradients;
+    cudaError_t error = launch(sum_squares, {grad_norm_parts(op), THREADS, 0}, stream, (const Quad *)gradients.data,
                                gradients.cols / QUAD, (float *)op->scratch.data);
     return error ? error
-                 : launch(add_squares, {1, THREADS, 0}, stream, (const float *)op->scratch.data, measure_parts(op),
-                          (UpdateState *)op->measure.state.data);
+                 : launch(add_squares, {1, THREADS, 0}, stream, (const float *)op->scratch.data, grad_norm_parts(op),
+                          (UpdateState *)op->grad_norm.state.data);
 }
 
-__global__ static void decide(UpdateState *state, const UpdateSettings *settings) { update_decide(state, settings); }
+__global__ static void clip(UpdateState *state, const UpdateSettings *settings) { update_clip(state, settings); }
 
-cudaError_t cuda_decide(const Op *op, cudaStream_t stream) {
-    return launch(decide, {1, 1, 0}, stream, (UpdateState *)op->decide.state.data,
-                  (const UpdateSettings *)op->decide.settings.data);
+cudaError_t cuda_clip(const Op *op, cudaStream_t stream) {
+    return launch(clip, {1, 1, 0}, stream, (UpdateState *)op->clip.state.data,
+                  (const UpdateSettings *)op->clip.settings.data);
 }
 
 /* In both kernels `parts` blocks share out a matrix's rows. */

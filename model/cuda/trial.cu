@@ -1,4 +1,4 @@
-/* For trying out a product's algorithms. */
+/* For trying out a matmul's algorithms. */
 #include "model/cuda/common.cuh"
 
 enum { THREADS = 256, WORDS_A_THREAD = 64 };

@@ -1,4 +1,4 @@
-/* Choosing a product's algorithm by timing. Timings vary from run to run, so only algorithms whose result has the very
+/* Choosing a matmul's algorithm by timing. Timings vary from run to run, so only algorithms whose result has the very
  * bits of the first pick's may win. The choice then changes no run, and a checkpoint need not keep it. */
 #include "base/memory.h"
 #include "model/cuda/kernels.h"
@@ -9,7 +9,7 @@ enum {
     TELLING_OUTPUTS = 1 << 21 /* another order of adding changes about one bf16 result in 30,000 */
 };
 
-/* The product on random operands of its own, since the real ones are in use. */
+/* The matmul on random operands of its own, since the real ones are in use. */
 typedef struct {
     Op op;
     void *buffers[OP_VIEWS];
@@ -47,20 +47,20 @@ static Status trial_open(Trial *trial, const Op *op, cudaStream_t stream) {
     return OK;
 }
 
-static Status try_algorithm(Products *products, const Trial *trial, const cublasLtMatmulAlgo_t *algorithm,
+static Status try_algorithm(Matmuls *matmuls, const Trial *trial, const cublasLtMatmulAlgo_t *algorithm,
                             unsigned long long *checksum, float *milliseconds) {
     const Op *op = &trial->op;
-    cudaStream_t stream = products->stream;
-    View kept = op->product.before_gelu;
+    cudaStream_t stream = matmuls->stream;
+    View kept = op->matmul.before_gelu;
     size_t words = span_words(op->out, op->batch);
     TRY_CUDA(cuda_fill_random(op->out.data, words, op->out.dtype, 0, stream));
     TRY_CUDA(cudaMemsetAsync(trial->checksum, 0, sizeof *checksum, stream));
-    TRY(products_run_with(products, op, algorithm));
+    TRY(matmuls_run_with(matmuls, op, algorithm));
     TRY_CUDA(cuda_checksum(op->out.data, words, trial->checksum, stream));
     if (kept.data) TRY_CUDA(cuda_checksum(kept.data, span_words(kept, 1), trial->checksum, stream));
 
     TRY_CUDA(cudaEventRecord(trial->start, stream));
-    for (int run = 0; run < TIMED_RUNS; run++) TRY(products_run_with(products, op, algorithm));
+    for (int run = 0; run < TIMED_RUNS; run++) TRY(matmuls_run_with(matmuls, op, algorithm));
     TRY_CUDA(cudaEventRecord(trial->end, stream));
     TRY_CUDA(cudaMemcpyAsync(checksum, trial->checksum, sizeof *checksum, cudaMemcpyDeviceToHost, stream));
     TRY_CUDA(cudaStreamSynchronize(stream));
@@ -68,22 +68,22 @@ static Status try_algorithm(Products *products, const Trial *trial, const cublas
     return OK;
 }
 
-Status products_tune(Products *products, const Op *op, const cublasLtMatmulHeuristicResult_t *candidates, int count,
-                     int *best) {
+Status matmuls_tune(Matmuls *matmuls, const Op *op, const cublasLtMatmulHeuristicResult_t *candidates, int count,
+                    int *best) {
     double outputs = (double)op->out.rows * (double)op->out.cols * op->batch;
     *best = 0;
-    if (count == 1 || 2 * outputs * (double)op->product.a.cols < products->tuned_flops) return OK;
+    if (count == 1 || 2 * outputs * (double)op->matmul.a.cols < matmuls->tuned_flops) return OK;
     if (op->out.dtype == BF16 && outputs < TELLING_OUTPUTS) return OK;
     AUTO(trial_close) Trial trial = {0};
-    if (trial_open(&trial, op, products->stream) != OK) { /* no memory to spare */
+    if (trial_open(&trial, op, matmuls->stream) != OK) { /* no memory to spare */
         cudaGetLastError();
         return OK;
     }
     unsigned long long first_checksum, checksum;
     float fastest, milliseconds;
-    TRY(try_algorithm(products, &trial, &candidates[0].algo, &first_checksum, &fastest));
+    TRY(try_algorithm(matmuls, &trial, &candidates[0].algo, &first_checksum, &fastest));
     for (int i = 1; i < count; i++) {
-        if (try_algorithm(products, &trial, &candidates[i].algo, &checksum, &milliseconds) != OK) continue;
+        if (try_algorithm(matmuls, &trial, &candidates[i].algo, &checksum, &milliseconds) != OK) continue;
         if (checksum == first_checksum && milliseconds < fastest) *best = i, fastest = milliseconds;
     }
     return OK;

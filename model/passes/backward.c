@@ -40,16 +40,16 @@ static void sum_bias_gradient(Plan *plan, View d_out, View d_bias) {
         plan_append(plan, (Op){OP_MAP, .map = {d_out, .column_sums = d_bias}});
 }
 
-static void product_rule(Walk *walk, const Op *op) {
+static void matmul_rule(Walk *walk, const Op *op) {
     Plan *plan = walk->plan;
-    View d_out = *gradient(walk, op->out), in = op->product.a, matrix = op->product.b;
+    View d_out = *gradient(walk, op->out), in = op->matmul.a, matrix = op->matmul.b;
     if (op->transform == MAP_GELU) /* in place, since nothing else reads the gradient after GELU */
-        plan_append(
-            plan, (Op){OP_MAP, .out = d_out, .map = {d_out, op->product.before_gelu}, .transform = MAP_GELU_BACKWARD});
-    if (op->product.addend.buffer) *gradient(walk, op->product.addend) = d_out;
-    sum_bias_gradient(plan, d_out, weight_gradient(walk, op->product.bias));
+        plan_append(plan,
+                    (Op){OP_MAP, .out = d_out, .map = {d_out, op->matmul.before_gelu}, .transform = MAP_GELU_BACKWARD});
+    if (op->matmul.addend.buffer) *gradient(walk, op->matmul.addend) = d_out;
+    sum_bias_gradient(plan, d_out, weight_gradient(walk, op->matmul.bias));
     plan_accumulate(plan, weight_gradient(walk, matrix), view_transposed(in), d_out);
-    plan_append(plan, (Op){OP_PRODUCT, .out = new_gradient(walk, in), .product = {d_out, view_transposed(matrix)},
+    plan_append(plan, (Op){OP_MATMUL, .out = new_gradient(walk, in), .matmul = {d_out, view_transposed(matrix)},
                            .alpha = 1, .linear = true});
 }
 
@@ -72,8 +72,8 @@ static void attention_rule(Walk *walk, const Op *op) {
 static void embed_rule(Walk *walk, const Op *op) {
     Plan *plan = walk->plan;
     View d_out = *gradient(walk, op->out), d_table = weight_gradient(walk, op->embed.token_table);
-    plan->token_order = plan_claim(plan, SPACE_PORTS, I32, d_out.rows, 1);
-    plan->token_starts = plan_claim(plan, SPACE_PORTS, I32, d_table.rows + 1, 1);
+    plan->token_order = plan_claim(plan, SPACE_IO, I32, d_out.rows, 1);
+    plan->token_starts = plan_claim(plan, SPACE_IO, I32, d_table.rows + 1, 1);
     plan_append(plan, (Op){OP_EMBED_BACKWARD, .out = d_table,
                            .embed_backward = {d_out, plan->token_order, plan->token_starts}});
 
@@ -85,7 +85,7 @@ static void embed_rule(Walk *walk, const Op *op) {
 
 static void apply_rule(Walk *walk, Op op) { /* by value, since appending moves the list */
     static void (*const rules[OP_KINDS])(Walk *, const Op *) = {
-        [OP_EMBED] = embed_rule, [OP_NORM] = norm_rule, [OP_PRODUCT] = product_rule, [OP_ATTENTION] = attention_rule};
+        [OP_EMBED] = embed_rule, [OP_NORM] = norm_rule, [OP_MATMUL] = matmul_rule, [OP_ATTENTION] = attention_rule};
     rules[op.kind](walk, &op);
 }
 

@@ -1,4 +1,4 @@
-/* fp8 training as a pass. Products need both operands contiguous along the summed side, so a tensor may need two
+/* fp8 training as a pass. Matmuls need both operands contiguous along the summed side, so a tensor may need two
  * layouts; one op writes both, with the scale that earlier steps left. */
 #include "base/memory.h"
 #include "model/plan.h"
@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     Plan *plan;
     Cast *casts;
-} Narrowing;
+} Casting;
 
 static bool same(View a, View b) {
     return a.buffer == b.buffer && a.offset == b.offset && a.rows == b.rows && a.cols == b.cols;
@@ -60,12 +60,12 @@ static bool is_gradient(const Plan *plan, View source) {
     return false;
 }
 
-static int caster_of(Narrowing *narrowing, View source, DType format) {
-    EACH (cast, narrowing->casts)
+static int caster_of(Casting *casting, View source, DType format) {
+    EACH (cast, casting->casts)
         if (same(cast->source, source)) return cast->op;
-    Cast cast = {source, find_caster(narrowing->plan, source)};
-    narrowing->plan->ops[cast.op].scale = new_scale(narrowing->plan, format);
-    arrput(narrowing->casts, cast);
+    Cast cast = {source, find_caster(casting->plan, source)};
+    casting->plan->ops[cast.op].scale = new_scale(casting->plan, format);
+    arrput(casting->casts, cast);
     return cast.op;
 }
 
@@ -75,17 +75,17 @@ static bool can_transpose(const Op *caster, View source) {
 }
 
 /* An fp8 copy of `operand` whose rows are contiguous. */
-static View narrow_operand(Narrowing *narrowing, View operand, View *scale) {
-    Plan *plan = narrowing->plan;
+static View cast_operand(Casting *casting, View operand, View *scale) {
+    Plan *plan = casting->plan;
     bool transposed = view_is_transposed(operand);
     View source = transposed ? view_transposed(operand) : operand;
     DType format = is_gradient(plan, source) ? E5M2 : E4M3;
-    int index = caster_of(narrowing, source, format);
+    int index = caster_of(casting, source, format);
     Op *caster = &plan->ops[index];
     *scale = caster->scale;
 
     bool direct = transposed && can_transpose(caster, source); /* otherwise that takes an op of its own */
-    View *copy = direct ? &caster->narrow_transposed : &caster->narrow;
+    View *copy = direct ? &caster->fp8_transposed : &caster->fp8;
     if (!copy->buffer)
         *copy = plan_temporary(plan, format, direct ? source.cols : source.rows, direct ? source.rows : source.cols);
     if (direct || !transposed) return *copy;
@@ -94,20 +94,20 @@ static View narrow_operand(Narrowing *narrowing, View operand, View *scale) {
         ->out;
 }
 
-static void narrow_product(Narrowing *narrowing, Op op) {
-    op.product.a = narrow_operand(narrowing, op.product.a, &op.product.a_scale);
-    op.product.b = view_transposed(narrow_operand(narrowing, view_transposed(op.product.b), &op.product.b_scale));
+static void cast_matmul(Casting *casting, Op op) {
+    op.matmul.a = cast_operand(casting, op.matmul.a, &op.matmul.a_scale);
+    op.matmul.b = view_transposed(cast_operand(casting, view_transposed(op.matmul.b), &op.matmul.b_scale));
     if (op.transform != MAP_GELU) {
-        plan_append(narrowing->plan, op);
+        plan_append(casting->plan, op);
         return;
     }
     /* cuBLASLt has no GELU that keeps its input and writes fp8, so a map does that. */
     Op gelu = op_split_gelu(&op);
-    plan_append(narrowing->plan, op);
-    plan_append(narrowing->plan, gelu);
+    plan_append(casting->plan, op);
+    plan_append(casting->plan, gelu);
 }
 
-/* A wide output that only products read is no longer written. */
+/* A wide output that only matmuls read is no longer written. */
 static void drop_unread_outputs(Plan *plan) {
     AUTO_FREE bool *read_later = memory_zeroed(SPACE_COUNT + arrlen(plan->temporaries), sizeof *read_later);
     for (int i = (int)arrlen(plan->ops) - 1; i >= 0; i--) {
@@ -117,18 +117,18 @@ static void drop_unread_outputs(Plan *plan) {
     }
 }
 
-void fp8_narrow(Plan *plan) {
+void fp8_cast_matmuls(Plan *plan) {
     AUTO_ARRAY Op *wide = plan->ops;
-    Narrowing narrowing = {plan, NULL};
+    Casting casting = {plan, NULL};
     plan->ops = NULL;
     /* Validation and sampling launch the forward too, so what it sees counts only once a backward keeps it. */
     plan->stage = STAGE_FORWARD, plan->block = 0;
     plan_append(plan, (Op){OP_SCALES, .action = SCALES_FORGET});
     EACH (op, wide) {
-        if (op->kind == OP_MEASURE) plan_append(plan, (Op){OP_SCALES, .action = SCALES_KEEP});
+        if (op->kind == OP_GRAD_NORM) plan_append(plan, (Op){OP_SCALES, .action = SCALES_KEEP});
         plan->stage = op->stage, plan->block = op->block;
         if (op->linear)
-            narrow_product(&narrowing, *op);
+            cast_matmul(&casting, *op);
         else
             plan_append(plan, *op);
     }
@@ -136,5 +136,5 @@ void fp8_narrow(Plan *plan) {
     EACH (op, plan->ops)
         if (op->kind == OP_SCALES) op->out = view_dense(SPACE_SCALES, 0, BYTES, arrlen(plan->scales), sizeof(Fp8Scale));
     drop_unread_outputs(plan);
-    arrfree(narrowing.casts);
+    arrfree(casting.casts);
 }

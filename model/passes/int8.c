@@ -18,24 +18,24 @@ static View part_view(const Plan *plan, const Param *param, Int8Part which) {
 }
 
 /* The head's input stays wide. Its offsets add the same to each of a row's logits, which the loss doesn't see. */
-static void narrow_product(Plan *plan, const Param *param, bool activations, Op op) {
-    View in = op.product.a;
+static void quantize_matmul(Plan *plan, const Param *param, bool activations, Op op) {
+    View in = op.matmul.a;
     Op smooth = {OP_SMOOTH, .smooth = {in, part_view(plan, param, INT8_INPUT_SCALE)}};
     if (activations && !int8_is_table(param))
-        smooth.smooth.step = op.product.a_scale = part_view(plan, param, INT8_ACTIVATION_SCALE);
+        smooth.smooth.step = op.matmul.a_scale = part_view(plan, param, INT8_ACTIVATION_SCALE);
     if (int8_is_table(param) && op.stage != STAGE_LOSS) {
         smooth.smooth.offsets = part_view(plan, param, INT8_INPUT_OFFSET);
-        smooth.smooth.row_offsets = op.product.row_offsets = plan_temporary(plan, F32, in.rows, 1);
+        smooth.smooth.row_offsets = op.matmul.row_offsets = plan_temporary(plan, F32, in.rows, 1);
     }
-    smooth.out = op.product.a = plan_temporary(plan, smooth.smooth.step.buffer ? I8 : in.dtype, in.rows, in.cols);
-    op.kind = OP_PRODUCT_INT8;
-    op.product.b = view_transposed(part_view(plan, param, INT8_VALUES));
-    op.product.b_scale = part_view(plan, param, INT8_OUTPUT_SCALE);
+    smooth.out = op.matmul.a = plan_temporary(plan, smooth.smooth.step.buffer ? I8 : in.dtype, in.rows, in.cols);
+    op.kind = OP_MATMUL_INT8;
+    op.matmul.b = view_transposed(part_view(plan, param, INT8_VALUES));
+    op.matmul.b_scale = part_view(plan, param, INT8_OUTPUT_SCALE);
     plan_append(plan, smooth);
     plan_append(plan, op);
 }
 
-void int8_narrow(Plan *plan, const Config *config, const Params *params) {
+void int8_quantize_matmuls(Plan *plan, const Config *config, const Params *params) {
     AUTO_ARRAY Op *wide = plan->ops;
     const Param *table = &params->list[PARAM_TOKENS];
     plan->ops = NULL;
@@ -47,9 +47,9 @@ void int8_narrow(Plan *plan, const Config *config, const Params *params) {
             op->embed.channel_scales = part_view(plan, table, INT8_INPUT_SCALE);
             op->embed.channel_offsets = part_view(plan, table, INT8_INPUT_OFFSET);
         }
-        const Param *param = op->kind == OP_PRODUCT ? param_of(plan, params, op->product.b) : NULL;
+        const Param *param = op->kind == OP_MATMUL ? param_of(plan, params, op->matmul.b) : NULL;
         if (param)
-            narrow_product(plan, param, config->quantization == QUANTIZED_ACTIVATIONS, *op);
+            quantize_matmul(plan, param, config->quantization == QUANTIZED_ACTIVATIONS, *op);
         else
             plan_append(plan, *op);
     }

@@ -94,10 +94,10 @@ static void an_outlier_channel_costs_the_others_no_precision(void **state) {
     View a = host_view(narrow, I8, ROWS, INPUTS), a_scale = host_view(&step, F32, 1, 1);
     run_op(cpu, (Op){OP_SMOOTH, .out = a, .smooth = {in, host_view(scales, F32, 1, INPUTS), a_scale}});
     run_op(cpu,
-           (Op){OP_PRODUCT_INT8, .out = host_view(out, F32, ROWS, OUTPUTS), .alpha = 1,
-                .product = {a, view_transposed(host_view(record, I8, OUTPUTS, INPUTS)), .a_scale = a_scale,
-                            .b_scale = host_view(int8_floats(&param, record, INT8_OUTPUT_SCALE), F32, 1, OUTPUTS)}});
-    assert_below(relative_error(out[0], expected[0], ROWS * OUTPUTS), 0.01, "the product");
+           (Op){OP_MATMUL_INT8, .out = host_view(out, F32, ROWS, OUTPUTS), .alpha = 1,
+                .matmul = {a, view_transposed(host_view(record, I8, OUTPUTS, INPUTS)), .a_scale = a_scale,
+                           .b_scale = host_view(int8_floats(&param, record, INT8_OUTPUT_SCALE), F32, 1, OUTPUTS)}});
+    assert_below(relative_error(out[0], expected[0], ROWS * OUTPUTS), 0.01, "the matmul");
 }
 
 int main(void) {

@@ -26,9 +26,9 @@ static void *widen(View view, int batch, View scale) {
 }
 
 static View scale_of(const Op *op, const View *view) {
-    if (op->kind == OP_PRODUCT)
-        return view == &op->product.a ? op->product.a_scale : view == &op->product.b ? op->product.b_scale : (View){0};
-    return view == &op->narrow || view == &op->narrow_transposed ? op->scale : (View){0};
+    if (op->kind == OP_MATMUL)
+        return view == &op->matmul.a ? op->matmul.a_scale : view == &op->matmul.b ? op->matmul.b_scale : (View){0};
+    return view == &op->fp8 || view == &op->fp8_transposed ? op->scale : (View){0};
 }
 
 /* The first of an op's views with the same address. */
@@ -71,15 +71,15 @@ static Op widen_operands(const Op *op) {
 /* Does in fp32 what the CPU's kernels leave out, since its plans have no fp8. */
 static void run_reference(Device *cpu, Op *op) {
     View shape = op->kind == OP_TRANSPOSE ? op->transpose.in
-                 : op->narrow.data        ? op->narrow
-                                          : view_transposed(op->narrow_transposed);
+                 : op->fp8.data           ? op->fp8
+                                          : view_transposed(op->fp8_transposed);
     if (op->scale.data && !op->out.data)
         op->out = op->kind == OP_CROSS_ENTROPY
                       ? op->cross_entropy.logits
                       : host_view(memory_zeroed(shape.rows * shape.cols, sizeof(float)), F32, shape.rows, shape.cols);
     if (op->kind != OP_TRANSPOSE) run_op(cpu, *op);
-    float *out = op->out.data, *as_it_lies = op->narrow.data,
-          *transposed = op->kind == OP_TRANSPOSE ? out : op->narrow_transposed.data;
+    float *out = op->out.data, *as_it_lies = op->fp8.data,
+          *transposed = op->kind == OP_TRANSPOSE ? out : op->fp8_transposed.data;
     for (int64_t i = 0; i < shape.rows * shape.cols; i++) {
         float value = out[i];
         if (op->kind == OP_TRANSPOSE) value = ((float *)op->transpose.in.data)[i];
@@ -109,7 +109,7 @@ static void compare(const Op *actual, const Op *expected) {
         AUTO_FREE void *values = widen(*view, actual->batch, scale_of(actual, view));
         AUTO_FREE char *what =
             memory_format("op kind %d, operand %d, (%d, %d)", actual->kind, i, (int)view->rows, (int)view->cols);
-        bool short_accumulators = actual->kind == OP_PRODUCT && actual->product.a_scale.data && view->dtype == F32;
+        bool short_accumulators = actual->kind == OP_MATMUL && actual->matmul.a_scale.data && view->dtype == F32;
         if (is_number(view->dtype))
             assert_below(relative_error(values, expected->views[i].data, count),
                          short_accumulators ? 2e-3 : tolerances[view->dtype], what);
@@ -245,11 +245,10 @@ static void fp8_norms_fit_the_shared_memory_of_sm_89(void **state) {
         Config config = {131, 32, 1, 1, width, 4 * width, .norm_epsilon = 1e-5F};
         AUTO(params_close) Params params = params_open(&config);
         AUTO(plan_close) Plan plan = gpt2_describe(&config, &params, BF16, &(Request){1, 32, .tokens_per_step = 32});
-        fp8_narrow(&plan);
+        fp8_cast_matmuls(&plan);
         int64_t widest = 0;
         EACH (op, plan.ops)
-            if (op->kind == OP_NORM || op->kind == OP_NORM_BACKWARD)
-                widest = larger(widest, op->narrow_transposed.rows);
+            if (op->kind == OP_NORM || op->kind == OP_NORM_BACKWARD) widest = larger(widest, op->fp8_transposed.rows);
         assert_in_range(FP8_MULTIPLE * round_up(widest, 256) + 512, width == 3072 ? 96 << 10 : 0, 99 << 10);
     }
 }

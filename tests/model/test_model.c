@@ -47,7 +47,7 @@ static void gradients_match_finite_differences(void **state) {
     (void)state;
     assert_finite_differences((Config){11, 5, 2, 3, 15, 37, .norm_epsilon = 1e-5F}, 3);
     assert_finite_differences((Config){70, 131, 1, 2, 32, 128, .norm_epsilon = 1e-5F}, 9); /* two chunks of logits */
-    assert_finite_differences((Config){64, 4, 1, 2, 32, 128, .norm_epsilon = 1e-5F}, 2); /* the products for few rows */
+    assert_finite_differences((Config){64, 4, 1, 2, 32, 128, .norm_epsilon = 1e-5F}, 2); /* the matmuls for few rows */
 }
 
 static void initial_weights_are_gpt2s(void **state) {
@@ -110,8 +110,8 @@ static void live_buffers_never_overlap_in_random_plans(void **state) {
                            .ranks = (int)(1 + seed % 7)};
         AUTO(params_close) Params params = params_open(&config);
         AUTO(plan_close) Plan plan = gpt2_describe(&config, &params, seed % 3 ? BF16 : F32, &request);
-        if (seed % 3 == 1 && request.tokens_per_step) fp8_narrow(&plan);
-        if (request.ranks > 1 && request.tokens_per_step) parallel_combine(&plan, &params);
+        if (seed % 3 == 1 && request.tokens_per_step) fp8_cast_matmuls(&plan);
+        if (request.ranks > 1 && request.tokens_per_step) parallel_add_collectives(&plan, &params);
         arena_lay_out(&plan);
         assert_no_overlap(&plan);
     }
@@ -141,15 +141,15 @@ static void fp8_casts_are_fused_into_their_producers(void **state) {
     (void)state;
     AUTO(params_close) Params params = params_open(&GPT2);
     AUTO(plan_close) Plan plan = gpt2_describe(&GPT2, &params, BF16, &(Request){64, 1024, .tokens_per_step = 65536});
-    fp8_narrow(&plan);
+    fp8_cast_matmuls(&plan);
     int lone_casts = 0;
     EACH (op, plan.ops) {
         lone_casts += op->kind == OP_MAP && op->transform == MAP_COPY && !op->map.column_sums.buffer &&
                       op->map.in.buffer != SPACE_WEIGHTS;
-        if (op->kind != OP_PRODUCT) continue;
-        assert_true(dtype_bytes(op->product.a.dtype) == 1 && op->product.a.col_stride == 1);
-        assert_true(op->product.b.row_stride == 1 && (op->product.a.dtype == E4M3 || op->product.b.dtype == E4M3));
-        assert_true(op->stage != STAGE_FORWARD || (op->product.a.dtype == E4M3 && op->product.b.dtype == E4M3));
+        if (op->kind != OP_MATMUL) continue;
+        assert_true(dtype_bytes(op->matmul.a.dtype) == 1 && op->matmul.a.col_stride == 1);
+        assert_true(op->matmul.b.row_stride == 1 && (op->matmul.a.dtype == E4M3 || op->matmul.b.dtype == E4M3));
+        assert_true(op->stage != STAGE_FORWARD || (op->matmul.a.dtype == E4M3 && op->matmul.b.dtype == E4M3));
     }
     assert_int_equal(lone_casts, 12 + 8);
 }
@@ -167,7 +167,7 @@ int main(void) {
         subject_test(recomputing_changes_no_bit, cpu),
         subject_test(offloading_changes_no_bit, cpu),
         subject_test(identical_rows_agree_at_64_by_1024, cpu),
-        subject_test(int8_products_take_batched_strided_and_transposed_operands, cpu),
+        subject_test(int8_matmuls_take_batched_strided_and_transposed_operands, cpu),
         cmocka_unit_test(gradients_match_finite_differences),
         cmocka_unit_test(initial_weights_are_gpt2s),
         cmocka_unit_test(the_exponential_is_within_two_ulp),

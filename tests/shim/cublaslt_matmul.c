@@ -1,4 +1,4 @@
-/* cuBLASLt's product: D = epilogue(alpha op(A) op(B) + beta C), column-major. */
+/* cuBLASLt's matmul: D = epilogue(alpha op(A) op(B) + beta C), column-major. */
 #include <math.h>
 
 #include "tests/shim/cublaslt.h"
@@ -17,34 +17,34 @@ typedef struct {
     void *data[OPERANDS], *workspace;
     float alpha, beta;
     Algorithm algorithm;
-} Product;
+} Matmul;
 
 static bool is_fp8(cudaDataType_t type) { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
-static bool has_bias(const Product *product) { return product->operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT; }
-static bool has_aux(const Product *product) { return product->operation.epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS; }
+static bool has_bias(const Matmul *matmul) { return matmul->operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT; }
+static bool has_aux(const Matmul *matmul) { return matmul->operation.epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS; }
 
-static cudaDataType_t bias_type(const Product *product) {
-    return is_fp8(product->layout[A].type) ? CUDA_R_16BF : product->layout[D].type;
+static cudaDataType_t bias_type(const Matmul *matmul) {
+    return is_fp8(matmul->layout[A].type) ? CUDA_R_16BF : matmul->layout[D].type;
 }
 
-/* The transpose of op(X), which turns the product into a row-major one: D' (n, m) = B' (n, k) A' (k, m). */
-static Matrix operand(const Product *product, int which) {
-    Layout layout = product->layout[which];
-    if (which <= B && product->operation.transpose[which] == CUBLAS_OP_T)
-        return (Matrix){product->data[which], layout.type, layout.rows, layout.columns, 1, layout.leading};
-    return (Matrix){product->data[which], layout.type, layout.columns, layout.rows, layout.leading, 1};
+/* The transpose of op(X), which turns the matmul into a row-major one: D' (n, m) = B' (n, k) A' (k, m). */
+static Matrix operand(const Matmul *matmul, int which) {
+    Layout layout = matmul->layout[which];
+    if (which <= B && matmul->operation.transpose[which] == CUBLAS_OP_T)
+        return (Matrix){matmul->data[which], layout.type, layout.rows, layout.columns, 1, layout.leading};
+    return (Matrix){matmul->data[which], layout.type, layout.columns, layout.rows, layout.leading, 1};
 }
 
-static Matrix batch_of(const Product *product, int which, int batch) {
-    return shim_moved(operand(product, which), batch * product->layout[which].batch_step);
+static Matrix batch_of(const Matmul *matmul, int which, int batch) {
+    return shim_moved(operand(matmul, which), batch * matmul->layout[which].batch_step);
 }
 
-static cublasStatus_t check_types(const Product *product) {
-    const Operation *operation = &product->operation;
-    const Layout *layout = product->layout;
+static cublasStatus_t check_types(const Matmul *matmul) {
+    const Operation *operation = &matmul->operation;
+    const Layout *layout = matmul->layout;
     cudaDataType_t a = layout[A].type, b = layout[B].type, d = layout[D].type;
     if (operation->whole) {
-        SUPPORTED(a == CUDA_R_8I && b == a && d == CUDA_R_32I && layout[C].type == d && !has_bias(product),
+        SUPPORTED(a == CUDA_R_8I && b == a && d == CUDA_R_32I && layout[C].type == d && !has_bias(matmul),
                   "int32 sums take int8, and no epilogue");
         SUPPORTED(
             operation->transpose[A] == CUBLAS_OP_T && operation->transpose[B] == CUBLAS_OP_N &&
@@ -71,16 +71,16 @@ static cublasStatus_t check_types(const Product *product) {
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static cublasStatus_t check_epilogue(const Product *product) {
-    const Operation *operation = &product->operation;
-    const Layout *d = &product->layout[D];
-    if (!has_bias(product)) return CUBLAS_STATUS_SUCCESS;
+static cublasStatus_t check_epilogue(const Matmul *matmul) {
+    const Operation *operation = &matmul->operation;
+    const Layout *d = &matmul->layout[D];
+    if (!has_bias(matmul)) return CUBLAS_STATUS_SUCCESS;
     SUPPORTED(operation->epilogue == CUBLASLT_EPILOGUE_BIAS || operation->epilogue == CUBLASLT_EPILOGUE_GELU_BIAS ||
-                  has_aux(product),
+                  has_aux(matmul),
               "epilogue %u is not modelled", operation->epilogue);
-    SUPPORTED(operation->bias_type == UNSET || operation->bias_type == (int)bias_type(product),
-              "the bias must have type %d, not %d", bias_type(product), operation->bias_type);
-    if (!has_aux(product)) return CUBLAS_STATUS_SUCCESS;
+    SUPPORTED(operation->bias_type == UNSET || operation->bias_type == (int)bias_type(matmul),
+              "the bias must have type %d, not %d", bias_type(matmul), operation->bias_type);
+    if (!has_aux(matmul)) return CUBLAS_STATUS_SUCCESS;
     VALID(operation->aux_leading % 8 == 0 && operation->aux_leading >= d->rows,
           "the aux leading dimension, %ld, must be a multiple of 8 and at least %ld", operation->aux_leading, d->rows);
     SUPPORTED(d->batches == 1 && (operation->aux_type == UNSET || operation->aux_type == (int)d->type),
@@ -89,25 +89,25 @@ static cublasStatus_t check_epilogue(const Product *product) {
 }
 
 /* Fills in and checks all that is known without the operands' addresses. */
-static cublasStatus_t describe(Product *product, cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+static cublasStatus_t describe(Matmul *matmul, cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                                const cublasLtMatrixLayout_t layouts[OPERANDS]) {
     REQUIRE(handle, CUBLAS_STATUS_NOT_INITIALIZED, "no handle");
     VALID(operation && layouts[A] && layouts[B] && layouts[C] && layouts[D], "a descriptor is missing");
-    product->operation = *(Operation *)operation;
+    matmul->operation = *(Operation *)operation;
     for (int i = A; i <= D; i++) {
-        Layout layout = product->layout[i] = *(Layout *)layouts[i];
-        VALID(layout.batches > 0 && layout.batches == product->layout[A].batches && layout.batch_step >= 0,
+        Layout layout = matmul->layout[i] = *(Layout *)layouts[i];
+        VALID(layout.batches > 0 && layout.batches == matmul->layout[A].batches && layout.batch_step >= 0,
               "%c has %d batches, %ld apart", 'A' + i, layout.batches, layout.batch_step);
-        VALID(i > B || (unsigned)product->operation.transpose[i] <= CUBLAS_OP_T, "%c is neither N nor T", 'A' + i);
+        VALID(i > B || (unsigned)matmul->operation.transpose[i] <= CUBLAS_OP_T, "%c is neither N nor T", 'A' + i);
     }
-    Matrix a = operand(product, A), b = operand(product, B), c = operand(product, C), d = operand(product, D);
+    Matrix a = operand(matmul, A), b = operand(matmul, B), c = operand(matmul, C), d = operand(matmul, D);
     VALID(a.rows == b.columns && a.columns == d.columns && b.rows == d.rows && c.rows == d.rows &&
               c.columns == d.columns,
           "op(A) %ld x %ld, op(B) %ld x %ld, C %ld x %ld and D %ld x %ld don't fit", a.columns, a.rows, b.columns,
           b.rows, c.columns, c.rows, d.columns, d.rows);
-    VALID(product->layout[D].batches == 1 || product->layout[D].batch_step >= d.columns, "the batches of D overlap");
-    PASS(check_types(product));
-    return check_epilogue(product);
+    VALID(matmul->layout[D].batches == 1 || matmul->layout[D].batch_step >= d.columns, "the batches of D overlap");
+    PASS(check_types(matmul));
+    return check_epilogue(matmul);
 }
 
 static uint32_t vector_alignment(const void *pointer) { return 1u << __builtin_ctzl((uintptr_t)pointer | 16); }
@@ -119,17 +119,17 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatmulPreference_t wishes, int wanted,
                                               cublasLtMatmulHeuristicResult_t results[], int *count) {
     const Preference *preference = (Preference *)wishes;
-    Product product = {0};
+    Matmul matmul = {0};
     VALID(preference && wanted > 0 && results && count, "needs a preference and room for a result");
     *count = 0;
-    PASS(describe(&product, handle, operation, (cublasLtMatrixLayout_t[]){a, b, c, d}));
-    Algorithm algorithm = {.bias_alignment = vector_alignment(product.operation.bias),
-                           .aux_alignment = vector_alignment(product.operation.aux)};
+    PASS(describe(&matmul, handle, operation, (cublasLtMatrixLayout_t[]){a, b, c, d}));
+    Algorithm algorithm = {.bias_alignment = vector_alignment(matmul.operation.bias),
+                           .aux_alignment = vector_alignment(matmul.operation.aux)};
     for (int i = A; i <= D; i++) {
         uint32_t alignment = algorithm.alignment[i] = preference->alignment[i];
-        uint32_t least = is_fp8(product.layout[A].type) ? 16
-                         : product.operation.whole      ? 4
-                                                        : shim_type_size(product.layout[i].type);
+        uint32_t least = is_fp8(matmul.layout[A].type) ? 16
+                         : matmul.operation.whole      ? 4
+                                                       : shim_type_size(matmul.layout[i].type);
         SUPPORTED(alignment >= least && !(alignment & (alignment - 1)), "%c aligned to %u bytes", 'A' + i, alignment);
     }
     for (int i = 0; i < wanted; i++)
@@ -145,35 +145,35 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
 
 static float gelu(float x) { return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x))); }
 
-static void apply_epilogue(const Product *product, float *sums) {
-    const Operation *operation = &product->operation;
-    Matrix d = operand(product, D);
-    float *bias = shim_load((Matrix){operation->bias, bias_type(product), 1, d.columns, 0, 1});
+static void apply_epilogue(const Matmul *matmul, float *sums) {
+    const Operation *operation = &matmul->operation;
+    Matrix d = operand(matmul, D);
+    float *bias = shim_load((Matrix){operation->bias, bias_type(matmul), 1, d.columns, 0, 1});
     for (int64_t row = 0; row < d.rows; row++)
         for (int64_t column = 0; column < d.columns; column++) sums[row * d.columns + column] += bias[column];
     free(bias);
-    if (has_aux(product))
+    if (has_aux(matmul))
         shim_store((Matrix){operation->aux, d.type, d.rows, d.columns, operation->aux_leading, 1}, sums);
     if (operation->epilogue != CUBLASLT_EPILOGUE_BIAS)
         for (int64_t i = 0; i < d.rows * d.columns; i++) sums[i] = gelu(sums[i]);
 }
 
-static cudaError_t run_product(const void *data) {
-    const Product *product = data;
-    Matrix d = operand(product, D);
-    int64_t depth = operand(product, A).rows, split = product->algorithm.kind == SPLIT_K ? depth / 2 : 0;
-    float alpha = product->alpha;
-    for (int i = A; i <= B; i++) alpha *= product->operation.scale[i] ? *product->operation.scale[i] : 1;
-    if (product->algorithm.kind != PLAIN) memset(product->workspace, POISON, WORKSPACE_BYTES);
-    for (int batch = 0; batch < product->layout[D].batches; batch++) {
-        float *a = shim_load(batch_of(product, A, batch)), *b = shim_load(batch_of(product, B, batch));
-        float *c = product->beta ? shim_load(batch_of(product, C, batch)) : NULL;
+static cudaError_t run_matmul(const void *data) {
+    const Matmul *matmul = data;
+    Matrix d = operand(matmul, D);
+    int64_t depth = operand(matmul, A).rows, split = matmul->algorithm.kind == SPLIT_K ? depth / 2 : 0;
+    float alpha = matmul->alpha;
+    for (int i = A; i <= B; i++) alpha *= matmul->operation.scale[i] ? *matmul->operation.scale[i] : 1;
+    if (matmul->algorithm.kind != PLAIN) memset(matmul->workspace, POISON, WORKSPACE_BYTES);
+    for (int batch = 0; batch < matmul->layout[D].batches; batch++) {
+        float *a = shim_load(batch_of(matmul, A, batch)), *b = shim_load(batch_of(matmul, B, batch));
+        float *c = matmul->beta ? shim_load(batch_of(matmul, C, batch)) : NULL;
         float *sums = shim_zeroed(d.rows * d.columns * sizeof *sums);
         shim_multiply(sums, b, a, d.rows, d.columns, depth, split, depth);
         shim_multiply(sums, b, a, d.rows, d.columns, depth, 0, split);
-        for (int64_t i = 0; i < d.rows * d.columns; i++) sums[i] = alpha * sums[i] + (c ? product->beta * c[i] : 0);
-        if (has_bias(product)) apply_epilogue(product, sums);
-        shim_store(batch_of(product, D, batch), sums);
+        for (int64_t i = 0; i < d.rows * d.columns; i++) sums[i] = alpha * sums[i] + (c ? matmul->beta * c[i] : 0);
+        if (has_bias(matmul)) apply_epilogue(matmul, sums);
+        shim_store(batch_of(matmul, D, batch), sums);
         free(a), free(b), free(c), free(sums);
     }
     return cudaSuccess;
@@ -191,29 +191,29 @@ static cublasStatus_t check_range(const char *name, const void *start, size_t by
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static cublasStatus_t check_addresses(const Product *product) {
+static cublasStatus_t check_addresses(const Matmul *matmul) {
     static const char *const names[] = {"A", "B", "C", "D"};
-    const Operation *operation = &product->operation;
-    const Algorithm *algorithm = &product->algorithm;
-    Layout d = product->layout[D], aux = d;
+    const Operation *operation = &matmul->operation;
+    const Algorithm *algorithm = &matmul->algorithm;
+    Layout d = matmul->layout[D], aux = d;
     aux.leading = operation->aux_leading;
-    VALID(product->data[C] != product->data[D] || !memcmp(&product->layout[C], &d, sizeof d),
+    VALID(matmul->data[C] != matmul->data[D] || !memcmp(&matmul->layout[C], &d, sizeof d),
           "C is D, so their layouts must be the same");
     for (int i = A; i <= D; i++) {
-        if (i == C && !product->beta) continue;
-        const void *data = product->data[i];
-        Layout layout = product->layout[i];
+        if (i == C && !matmul->beta) continue;
+        const void *data = matmul->data[i];
+        Layout layout = matmul->layout[i];
         PASS(check_range(names[i], data, extent(layout), algorithm->alignment[i]));
-        bool is_d = i >= C && data == product->data[D] && !memcmp(&layout, &d, sizeof d);
-        VALID(is_d || !shim_overlap(data, extent(layout), product->data[D], extent(d)), "%s overlaps D", names[i]);
-        VALID(!has_aux(product) || !shim_overlap(data, extent(layout), operation->aux, extent(aux)), "%s overlaps aux",
+        bool is_d = i >= C && data == matmul->data[D] && !memcmp(&layout, &d, sizeof d);
+        VALID(is_d || !shim_overlap(data, extent(layout), matmul->data[D], extent(d)), "%s overlaps D", names[i]);
+        VALID(!has_aux(matmul) || !shim_overlap(data, extent(layout), operation->aux, extent(aux)), "%s overlaps aux",
               names[i]);
         if (i <= B && operation->scale[i]) PASS(check_range("a scale", operation->scale[i], sizeof(float), 4));
     }
-    if (has_bias(product))
-        PASS(check_range("the bias", operation->bias, d.rows * shim_type_size(bias_type(product)),
+    if (has_bias(matmul))
+        PASS(check_range("the bias", operation->bias, d.rows * shim_type_size(bias_type(matmul)),
                          algorithm->bias_alignment));
-    if (has_aux(product)) PASS(check_range("aux", operation->aux, extent(aux), algorithm->aux_alignment));
+    if (has_aux(matmul)) PASS(check_range("aux", operation->aux, extent(aux), algorithm->aux_alignment));
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -222,18 +222,17 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               const void *beta, const void *c, cublasLtMatrixLayout_t c_layout, void *d,
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm, void *workspace,
                               size_t workspace_size, cudaStream_t stream) {
-    Product product = {.data = {(void *)a, (void *)b, (void *)c, d}, .workspace = workspace};
-    PASS(describe(&product, handle, operation, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout}));
+    Matmul matmul = {.data = {(void *)a, (void *)b, (void *)c, d}, .workspace = workspace};
+    PASS(describe(&matmul, handle, operation, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout}));
     VALID(alpha && beta && !shim_on_device(alpha, 1) && !shim_on_device(beta, 1), "alpha and beta belong on the host");
-    product.alpha = *(const float *)alpha, product.beta = *(const float *)beta;
-    if (product.operation.whole) product.alpha = *(const int32_t *)alpha, product.beta = *(const int32_t *)beta;
-    SUPPORTED(algorithm, "a product with no algorithm is not modelled");
-    memcpy(&product.algorithm, algorithm, sizeof product.algorithm);
-    VALID(product.algorithm.kind >= PLAIN && product.algorithm.kind <= SPLIT_K,
-          "the heuristics gave no such algorithm");
-    VALID(workspace_size >= workspace_bytes(product.algorithm.kind), "the workspace is too small for the algorithm");
+    matmul.alpha = *(const float *)alpha, matmul.beta = *(const float *)beta;
+    if (matmul.operation.whole) matmul.alpha = *(const int32_t *)alpha, matmul.beta = *(const int32_t *)beta;
+    SUPPORTED(algorithm, "a matmul with no algorithm is not modelled");
+    memcpy(&matmul.algorithm, algorithm, sizeof matmul.algorithm);
+    VALID(matmul.algorithm.kind >= PLAIN && matmul.algorithm.kind <= SPLIT_K, "the heuristics gave no such algorithm");
+    VALID(workspace_size >= workspace_bytes(matmul.algorithm.kind), "the workspace is too small for the algorithm");
     if (workspace_size) PASS(check_range("the workspace", workspace, workspace_size, DEFAULT_ALIGNMENT));
-    PASS(check_addresses(&product));
-    return shim_enqueue(stream, run_product, &product, sizeof product) ? CUBLAS_STATUS_EXECUTION_FAILED
-                                                                       : CUBLAS_STATUS_SUCCESS;
+    PASS(check_addresses(&matmul));
+    return shim_enqueue(stream, run_matmul, &matmul, sizeof matmul) ? CUBLAS_STATUS_EXECUTION_FAILED
+                                                                    : CUBLAS_STATUS_SUCCESS;
 }

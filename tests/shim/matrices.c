@@ -1,4 +1,4 @@
-/* Conversions and the product that cuBLASLt and cuDNN share. The formats are decoded here from their definitions,
+/* Conversions and the matmul that cuBLASLt and cuDNN share. The formats are decoded here from their definitions,
  * so that they check the toolkit's conversions in the kernels. */
 #include <math.h>
 

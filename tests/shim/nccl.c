@@ -9,7 +9,7 @@
 typedef struct {
     void *values;
     size_t count;
-    Combination how;
+    CollectiveKind how;
     int owner;
     cudaStream_t stream;
 } Routing;
@@ -32,7 +32,7 @@ static bool grouping;
 
 static cudaError_t run_routing(const void *data) {
     const Routing *routing = data;
-    ranks_route(routing->values, (int64_t)routing->count, routing->how, routing->owner);
+    ranks_collective(routing->values, (int64_t)routing->count, routing->how, routing->owner);
     return cudaSuccess;
 }
 
@@ -65,19 +65,21 @@ ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataTyp
                            ncclComm_t communicator, cudaStream_t stream) {
     REQUIRE(how == ncclSum ? type == ncclFloat || type == ncclDouble : how == ncclMax && type == ncclFloat,
             ncclInvalidArgument, "this reduction is not modelled");
-    Combination combination = type == ncclDouble ? SUM_OF_DOUBLES : how == ncclSum ? SUM_OF_FLOATS : MOST_OF_FLOATS;
+    CollectiveKind combination = type == ncclDouble ? ALL_REDUCE_SUM_DOUBLES
+                                 : how == ncclSum   ? ALL_REDUCE_SUM_FLOATS
+                                                    : ALL_REDUCE_MAX_FLOATS;
     return add(from, type, communicator, (Routing){to, count, combination, 0, stream});
 }
 
 ncclResult_t ncclReduce(const void *from, void *to, size_t count, ncclDataType_t type, ncclRedOp_t how, int root,
                         ncclComm_t communicator, cudaStream_t stream) {
     REQUIRE(type == ncclFloat && how == ncclSum, ncclInvalidArgument, "only sums of floats are modelled");
-    return add(from, type, communicator, (Routing){to, count, FLOATS_TO_OWNER, root, stream});
+    return add(from, type, communicator, (Routing){to, count, REDUCE_SUM_FLOATS, root, stream});
 }
 
 ncclResult_t ncclBroadcast(const void *from, void *to, size_t count, ncclDataType_t type, int root,
                            ncclComm_t communicator, cudaStream_t stream) {
     REQUIRE(type == ncclChar, ncclInvalidArgument, "only bytes are modelled");
-    return add(from, type, communicator, (Routing){to, count, BYTES_FROM_OWNER, root, stream});
+    return add(from, type, communicator, (Routing){to, count, BROADCAST_BYTES, root, stream});
 }
 #endif

@@ -174,7 +174,7 @@ static __global__ void fill_fp8(float *out) {
     b[threadIdx.x] = __nv_cvt_float2_to_fp8x2(make_float2(b_value(i), b_value(i + 1)), __NV_SATFINITE, __NV_E5M2);
 }
 
-static void products_are_right_and_checked(void **) {
+static void matmuls_are_right_and_checked(void **) {
     cublasLtHandle_t handle;
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t a = nullptr, b = nullptr, d = nullptr;
@@ -226,7 +226,7 @@ int main() {
         TEST(launches_have_limits),
         TEST(an_early_refill_or_read_goes_wrong),
         TEST(a_capture_freezes_arguments_and_forbids_waiting),
-        TEST(products_are_right_and_checked),
+        TEST(matmuls_are_right_and_checked),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

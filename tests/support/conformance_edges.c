@@ -216,7 +216,7 @@ void identical_rows_agree_at_64_by_1024(void **state) {
 }
 
 /* Inputs are three matrices stored by columns, and every operand has gaps between its lines. */
-static void check_int8_product(Device *device, int rows, int depth, int cols, int gap, bool narrow_inputs) {
+static void check_int8_matmul(Device *device, int rows, int depth, int cols, int gap, bool int8_inputs) {
     enum { BATCH = 3 };
     int all_rows = BATCH * rows, in_leading = rows + 1, in_batch = depth * in_leading + 5, out_leading = cols + 16;
     AUTO_FREE float *in = memset(memory_zeroed(BATCH * in_batch, 4), 0xFF, BATCH * in_batch * sizeof(float));
@@ -237,20 +237,20 @@ static void check_int8_product(Device *device, int rows, int depth, int cols, in
     }
     View inputs = view_rows(view_transposed(host_view(in, F32, depth, in_leading)), 0, rows);
     inputs.batch_stride = in_batch;
-    View a = host_view(smoothed, narrow_inputs ? I8 : F32, all_rows, depth),
-         a_scale = narrow_inputs ? host_view(&step, F32, 1, 1) : (View){0};
+    View a = host_view(smoothed, int8_inputs ? I8 : F32, all_rows, depth),
+         a_scale = int8_inputs ? host_view(&step, F32, 1, 1) : (View){0};
     View b = view_transposed(view_cols(host_view(weights, I8, cols, depth + gap), 0, depth));
     run_op(device,
            (Op){OP_SMOOTH, .out = a, .smooth = {inputs, host_view(scales, F32, 1, depth), a_scale}, .batch = BATCH});
     run_op(device,
-           (Op){OP_PRODUCT_INT8, .out = view_cols(host_view(out, F32, all_rows, out_leading), 0, cols),
-                .product = {a, b, .a_scale = a_scale, .b_scale = host_view(scales + depth, F32, 1, cols)}, .alpha = 1});
-    assert_below(relative_error(out, expected, all_rows * out_leading), 1e-6, "the product");
+           (Op){OP_MATMUL_INT8, .out = view_cols(host_view(out, F32, all_rows, out_leading), 0, cols),
+                .matmul = {a, b, .a_scale = a_scale, .b_scale = host_view(scales + depth, F32, 1, cols)}, .alpha = 1});
+    assert_below(relative_error(out, expected, all_rows * out_leading), 1e-6, "the matmul");
 }
 
-void int8_products_take_batched_strided_and_transposed_operands(void **state) {
+void int8_matmuls_take_batched_strided_and_transposed_operands(void **state) {
     AUTO(device_close) Device *device = open_device(state);
     static const int shapes[][4] = {{1, 128, 32, 16}, {2, 136, 7, 3}, {7, 80, 48, 16}, {7, 67, 130, 0}};
     for (int i = 0; i < 2 * COUNT_OF(shapes); i++)
-        check_int8_product(device, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], shapes[i / 2][3], i % 2);
+        check_int8_matmul(device, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], shapes[i / 2][3], i % 2);
 }

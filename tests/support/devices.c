@@ -21,7 +21,7 @@ double relative_error(const float *actual, const float *expected, int64_t count)
 }
 
 View host_view(void *data, DType dtype, int64_t rows, int64_t cols) {
-    View view = view_dense(SPACE_PORTS, 0, dtype, rows, cols);
+    View view = view_dense(SPACE_IO, 0, dtype, rows, cols);
     view.data = data;
     return view;
 }

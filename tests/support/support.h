@@ -1,4 +1,4 @@
-/* What the tests share: cmocka, scratch folders, and running the product as a user does. */
+/* What the tests share: cmocka, scratch folders, and running ingot as a user does. */
 #pragma once
 #include <setjmp.h>
 #include <stdarg.h>

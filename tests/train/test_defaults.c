@@ -34,7 +34,7 @@ static void a_rare_line_is_learned_and_not_skipped(void **state) {
 static void fine_tuning_suits_the_data_and_improves_the_model(void **state) {
     (void)state;
     assert_shell(0, BASE " && head -c 9000 text.txt | sed 's/cat/cow/g' >new.txt && " TUNE "--data new.txt --out run");
-    assert_contains(shell_output(), "(0 fill no row), bytes tokenizer; 2.00 passes in all");
+    assert_contains(shell_output(), "(0 fill no row), bytes tokenizer; 2.00 epochs");
     assert_contains(shell_output(), "as 1 x (1, 256); AdamW, peak rate 0.0004");
     assert_contains(shell_output(), "the validation loss went from");
     const json_t *val = runs_records("run", "val");

@@ -135,7 +135,7 @@ static void a_signal_saves_the_step_and_sets_the_status(void **state) {
     }
 }
 
-static void signals_in_the_middle_of_a_product_disturb_nothing(void **state) {
+static void signals_in_the_middle_of_a_matmul_disturb_nothing(void **state) {
     (void)state;
     const char *line = ENDLESS "--width 32 --seq 64 --tokens-per-step 16384";
     assert_shell(143,
@@ -232,7 +232,7 @@ int main(void) {
         runs_test(data_behind_a_link_keeps_its_name),
         runs_test(one_line_serves_a_requeued_job_and_a_finished_run_is_left_alone),
         runs_test(a_signal_saves_the_step_and_sets_the_status),
-        runs_test(signals_in_the_middle_of_a_product_disturb_nothing),
+        runs_test(signals_in_the_middle_of_a_matmul_disturb_nothing),
         runs_test(a_kill_between_saves_or_within_one_loses_nothing),
         runs_test(a_round_of_samples_cut_short_is_recorded_once),
         runs_test(a_second_process_is_turned_away),
