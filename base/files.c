@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <libgen.h>
 #include <stdarg.h>
@@ -43,6 +44,17 @@ bool path_is_same(const char *path, const char *other) {
            first.st_ino == second.st_ino;
 }
 
+static bool name_matches(const char *path, const char *pattern, int flags) {
+    const char *slash = strrchr(path, '/');
+    return !fnmatch(pattern, slash ? slash + 1 : path, FNM_EXTMATCH | flags);
+}
+
+bool path_name_matches(const char *path, const char *pattern) { return name_matches(path, pattern, 0); }
+
+bool path_name_matches_any_case(const char *path, const char *pattern) {
+    return name_matches(path, pattern, FNM_CASEFOLD);
+}
+
 Path path_parent(const char *path) {
     Path copy = path_format("%s", path);
     return path_format("%s", dirname(copy.text));
@@ -64,11 +76,16 @@ void descriptor_close_at(const int *descriptor) {
     if (*descriptor >= 0) close(*descriptor);
 }
 
+Status file_open_regular(const char *path, int *descriptor, struct stat *about) {
+    *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (*descriptor < 0 || fstat(*descriptor, about)) return fail_errno("cannot read %s", path);
+    return S_ISREG(about->st_mode) ? OK : fail("%s is not a regular file", path);
+}
+
 Status file_map(const char *path, Mapping *mapping) {
-    AUTO(descriptor_close_at) int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    AUTO(descriptor_close_at) int descriptor = -1;
     struct stat about;
-    if (descriptor < 0 || fstat(descriptor, &about)) return fail_errno("cannot read %s", path);
-    if (!S_ISREG(about.st_mode)) return fail("%s is not a regular file", path);
+    TRY(file_open_regular(path, &descriptor, &about));
     const void *bytes = about.st_size ? mmap(NULL, about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
     if (bytes == MAP_FAILED) return fail_errno("cannot map %s", path);
     *mapping = (Mapping){bytes, about.st_size};
@@ -114,8 +131,8 @@ Status file_read_json_with(const char *path, size_t flags, json_t **json) {
     return *json ? OK : fail("%s, line %d: not valid JSON: %s", path, error.line, error.text);
 }
 
-Status file_write_json(const char *path, const json_t *json) {
-    AUTO_FREE char *text = json_dumps(json, JSON_INDENT(2));
+Status file_write_json_with(const char *path, size_t flags, const json_t *json) {
+    AUTO_FREE char *text = json_dumps(json, JSON_INDENT(2) | flags);
     AUTO_FREE char *lines = memory_format("%s\n", text);
     return file_write(path, lines, strlen(lines));
 }
@@ -138,7 +155,9 @@ Status folder_sync(const char *path) {
 }
 
 static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk) {
-    (void)about, (void)kind, (void)walk;
+    (void)about;
+    (void)kind;
+    (void)walk;
     return remove(path);
 }
 
@@ -146,17 +165,17 @@ Status folder_remove(const char *path) {
     return nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) ? fail_errno("cannot remove %s", path) : OK;
 }
 
-static int by_bytes(const struct dirent **a, const struct dirent **b) { return strcmp((*a)->d_name, (*b)->d_name); }
-
 Status folder_list(const char *path, char ***names) {
     struct dirent **entries;
-    int count = scandir(path, &entries, NULL, by_bytes);
+    int count = scandir(path, &entries, NULL, NULL);
     if (count < 0) return fail_errno("cannot list %s", path);
+    size_t first = arrlenu(*names);
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
         if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0) arrput(*names, memory_format("%s", name));
         free(entries[i]);
     }
     free(entries);
+    if (*names) text_sort(*names + first, arrlenu(*names) - first);
     return OK;
 }

@@ -29,12 +29,12 @@ static bool scan_kernel_file(const char *path, const char *pattern, void *value)
     return false;
 }
 
-/* How a version of control groups names things. */
+/* Where one version of cgroups keeps a memory limit. `membership` and `used` are scanf patterns. */
 typedef struct {
     const char *membership, *root, *limit, *used;
 } ControlGroups;
 
-/* What the tightest of this process's group and its ancestors has left, apart from the page cache. */
+/* Returns the least memory left in this process's cgroup or any ancestor. The page cache does not count as used. */
 static int64_t room_in_control_group(const ControlGroups *names) {
     int64_t room = INT64_MAX;
     char group[PATH_MAX] = "";
@@ -50,7 +50,7 @@ static int64_t room_in_control_group(const ControlGroups *names) {
     return room;
 }
 
-/* What ulimit leaves of a resource, whose use is the line of /proc/self/status that `used` scans. */
+/* Returns how much of a ulimit is left. The pattern `used` finds the current use in /proc/self/status. */
 static int64_t room_under_limit(int resource, const char *used) {
     struct rlimit limit;
     if (getrlimit(resource, &limit) || limit.rlim_cur > INT64_MAX) return INT64_MAX;
@@ -61,9 +61,12 @@ static int64_t room_under_limit(int resource, const char *used) {
 
 size_t memory_available(void) {
     static const ControlGroups versions[] = {
-        {"0::%s", "/sys/fs/cgroup", "memory.max", "anon %" SCNd64},
-        {"0::%s", "/sys/fs/cgroup", "memory.high", "anon %" SCNd64},
-        {"%*d:memory:%s", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss %" SCNd64}};
+        {.membership = "0::%s", .root = "/sys/fs/cgroup", .limit = "memory.max", .used = "anon %" SCNd64},
+        {.membership = "0::%s", .root = "/sys/fs/cgroup", .limit = "memory.high", .used = "anon %" SCNd64},
+        {.membership = "%*d:memory:%s",
+         .root = "/sys/fs/cgroup/memory",
+         .limit = "memory.limit_in_bytes",
+         .used = "total_rss %" SCNd64}};
     int64_t kibibytes = INT64_MAX / 1024;
     scan_kernel_file("/proc/meminfo", "MemAvailable: %" SCNd64, &kibibytes);
     int64_t room = kibibytes * 1024;

@@ -1,10 +1,10 @@
-/* The host's memory at large: big buffers, and how much room there is. */
+/* Large buffers in host memory, and how much of that memory is free. */
 #pragma once
 #include <stddef.h>
 
 #include "base/status.h"
 
-/* Zeroed, page-aligned memory for large buffers, on huge pages where the kernel has them. */
+/* Maps zeroed, page-aligned memory for a large buffer, on huge pages where the kernel has them. */
 Status memory_map(size_t bytes, void **memory);
 void memory_unmap(void *memory, size_t bytes);
 

@@ -40,7 +40,5 @@ Status keys_read_if_there(const char *path, size_t flags, json_t **object) {
 }
 
 Status keys_write(const char *path, const json_t *object) {
-    AUTO_FREE char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(DBL_DIG));
-    AUTO_FREE char *lines = memory_format("%s\n", text);
-    return file_write(path, lines, strlen(lines));
+    return file_write_json_with(path, JSON_REAL_PRECISION(DBL_DIG), object);
 }

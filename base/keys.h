@@ -18,5 +18,5 @@ Status keys_check(const json_t *object, const KeyRule *rules, int count);
 
 /* Reads a file that holds one JSON object, with Jansson's flags. Leaves *object NULL where there is no such file. */
 Status keys_read_if_there(const char *path, size_t flags, json_t **object);
-/* Writes one durably. Reals get 15 digits, so that 0.7 does not become 0.69999999999999996. */
+/* Writes such a file and syncs it. Reals get 15 digits, so that 0.7 does not become 0.69999999999999996. */
 Status keys_write(const char *path, const json_t *object);

@@ -38,5 +38,5 @@ char *memory_format(const char *format, ...) {
 
 static void *allocate_for_json(size_t size) { return memory_resized(NULL, size); }
 
-/* Given NULL, Jansson would leave a key out of a checkpoint without a word. */
+/* If an allocation returned NULL, Jansson would silently leave a key out of a checkpoint. */
 __attribute__((constructor)) static void guard_json(void) { json_set_alloc_funcs(allocate_for_json, free); }

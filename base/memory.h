@@ -28,9 +28,10 @@ void memory_free_strings_at(char ***strings);
          element != end_##element; element++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* Appends `size` bytes to a growable array. */
 void memory_append(char **array, const void *bytes, size_t size);
 
-/* For bookkeeping, whose failure leaves nothing to do but say so and end the process with status 1.
+/* These allocate small bookkeeping. If memory runs out, they say so and end the process with status 1.
  * Memory that grows with the user's model or data is allocated by code that returns a Status. */
 __attribute__((returns_nonnull)) void *memory_zeroed(size_t count, size_t size);
 __attribute__((returns_nonnull)) void *memory_resized(void *memory, size_t size);

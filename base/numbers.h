@@ -13,7 +13,7 @@
 #define VECTORISED_EXPORT
 #elif __GNUC__ >= 12
 #define VECTORISED_EXPORT __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else /* which cannot pick by level, and so has no fused multiply-add below AVX-512 */
+#else /* Older GCC cannot pick by x86-64 level, so it gets no fused multiply-add below AVX-512. */
 #define VECTORISED_EXPORT __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 #define VECTORISED static VECTORISED_EXPORT

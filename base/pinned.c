@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 
-/* Nothing pins two folders at once, except to find that the second is locked. */
+/* The folder whose name messages show. One is enough: a second is only ever pinned to find that it is locked. */
 static const PinnedFolder *shown;
 
 static void show_name(char *message, size_t size) {

@@ -10,9 +10,9 @@ typedef struct {
     Path named; /* as the user gave it */
 } PinnedFolder;
 
-/* The folder stays where it is in memory until it is closed. Closing a zeroed one does nothing. */
+/* Messages keep a pointer to `folder`, so do not move it until it is closed. Closing a zeroed one does nothing. */
 Status pinned_open(const char *name, PinnedFolder *folder);
 void pinned_close(PinnedFolder *folder);
 
-/* The name that it was opened by, or its new one if it has moved. */
+/* Returns the name that the folder was opened by, or its new name if it has moved. */
 Path pinned_name(const PinnedFolder *folder);

@@ -3,5 +3,5 @@
 
 /* Redraws the bar, at most ten times a second. A negative fraction shows the label alone. */
 void progress_show(double fraction, const char *label);
-/* Erases it, as is needed before any other output. */
+/* Erases the bar. Call it before any other output. */
 void progress_clear(void);

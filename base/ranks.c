@@ -13,7 +13,8 @@ static const MpiLibrary *mpi;
 static _Atomic double met_at;
 static int timeout;
 
-/* Slurm sets its step's count only under srun, so a batch script that starts one process is no launcher. */
+/* Returns how many processes the launcher started. Slurm sets its variable only under srun, so a batch script that
+ * runs ingot directly counts as one process. */
 static long launched_count(void) {
     const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", NULL};
     for (const char *const *name = names; *name; name++) {
@@ -43,8 +44,11 @@ Status ranks_join(int timeout_seconds) {
     met_at = clock_seconds();
     timeout = timeout_seconds;
     pthread_t watchdog;
-    if ((errno = pthread_create(&watchdog, NULL, watch_for_silence, NULL)))
-        return mpi = NULL, fail_errno("cannot start a thread");
+    errno = pthread_create(&watchdog, NULL, watch_for_silence, NULL);
+    if (errno) {
+        mpi = NULL;
+        return fail_errno("cannot start a thread");
+    }
     pthread_detach(watchdog);
     own = mpi->start();
     if (own.count == launched) return OK;

@@ -17,23 +17,24 @@ typedef enum {
     ALL_REDUCE_MAX_FLOATS,
     ALL_REDUCE_SUM_DOUBLES,
     ALL_REDUCE_MAX_INT64S,
-    REDUCE_SUM_FLOATS,   /* their sum, which only the owner gets */
-    BROADCAST_BYTES,     /* to every rank */
-    SEND_BYTES_TO_FIRST, /* from the owner */
+    REDUCE_SUM_FLOATS,   /* only the owner gets the sum */
+    BROADCAST_BYTES,     /* from the owner to every rank */
+    SEND_BYTES_TO_FIRST, /* from the owner to rank 0 */
 } CollectiveKind;
 
 /* Starts MPI if a launcher started several processes. From then on a process that joins no collective for
  * `timeout_seconds` ends with status 1, and so ends the job. */
 Status ranks_join(int timeout_seconds);
-/* Call this on a failure, before closing anything that the ranks share. */
+/* Marks this rank as failed, so that it waits for no other. Call it before closing anything that the ranks share. */
 void ranks_part(void);
-/* A failure ends every rank. */
+/* Shuts MPI down. Any status but OK aborts every rank. */
 void ranks_leave(Status status);
 
 const Ranks *ranks(void);
 static inline bool ranks_is_first(void) { return ranks()->rank == 0; }
 
-/* Every rank calls these in the same order. A lost rank ends the job. */
+/* The collectives work in place on `count` values. Every rank must call them in the same order, and a rank that is
+ * lost ends the job. ranks_max and ranks_min all-reduce one integer. */
 void ranks_collective(void *values, int64_t count, CollectiveKind how, int owner);
 static inline void ranks_all_reduce(void *values, int64_t count, CollectiveKind how) {
     ranks_collective(values, count, how, 0);

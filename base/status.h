@@ -24,7 +24,7 @@ const char *status_message(void);
         if (tried_ != OK) return tried_;                                                                               \
     } while (0)
 
-/* Tells the user something that stops nothing. It goes to the listener, or to stderr while there is none. */
+/* Tells the user something that is not an error. It goes to the listener, or to stderr while there is none. */
 PRINTF_LIKE(1) void notice(const char *format, ...);
 void notice_listen(void (*listener)(void *context, const char *line), void *context);
 

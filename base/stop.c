@@ -18,7 +18,7 @@ static int agreed;
 static bool obeyed;
 static atomic_bool deferring;
 
-/* Launchers and `timeout` may deliver one Ctrl-C twice, so only a later one is a person insisting. */
+/* Launchers and `timeout` may deliver one Ctrl-C twice, so a second SIGINT counts only if it comes a second later. */
 static void *wait_for_signals(void *unused) {
     for (int number; !sigwait(&watched, &number);) {
         if (!noted) {
@@ -36,7 +36,7 @@ Status stop_watch_signals(void) {
     sigemptyset(&watched);
     sigaddset(&watched, SIGINT);
     sigaddset(&watched, SIGTERM);
-    if (hangup.sa_handler != SIG_IGN) sigaddset(&watched, SIGHUP); /* nohup means go on */
+    if (hangup.sa_handler != SIG_IGN) sigaddset(&watched, SIGHUP); /* under nohup it stays ignored */
     pthread_sigmask(SIG_BLOCK, &watched, NULL);
     signal(SIGPIPE, SIG_IGN);
     pthread_t thread;
@@ -54,7 +54,7 @@ int stop_signal(void) { return ranks()->count > 1 ? agreed : noted; }
 
 Status stop_check(void) { return stop_signal() ? fail("stopped by a signal") : OK; }
 
-/* A step that ends within the grace is kept. A longer one is given up, and made again by the resume. */
+/* A step that ends within the grace period is kept. A longer one is abandoned, and the resumed run repeats it. */
 Status stop_check_overdue(void) {
     const double grace = 0.5; /* seconds */
     if (!ranks_max(noted && clock_seconds() - noted_at > grace)) return OK;

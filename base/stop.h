@@ -6,16 +6,16 @@
 
 /* Takes over SIGINT, SIGTERM and SIGHUP, and makes a closed pipe a failed write. Call it before any thread starts. */
 Status stop_watch_signals(void);
-/* Until now those signals ended the process, and from now on they are only noted. A second SIGINT, a second or more
- * after the first, still ends it at once. */
+/* Before this call those signals end the process; after it they are only noted. A second SIGINT, a second or more
+ * after the first, still ends the process at once. */
 void stop_defer_signals(void);
-/* Among several ranks, makes a signal that one has noted count for all. Every rank calls it together. */
+/* All-reduces the noted signal, so that one rank's signal stops them all. Every rank calls it together. */
 void stop_agree(void);
-/* The first signal noted, and agreed on, or 0. */
+/* Returns the first signal noted, or 0. Among several ranks, a signal counts only after stop_agree. */
 int stop_signal(void);
 /* Fails once a signal has been noted, which cuts an evaluation short. */
 Status stop_check(void);
 /* Fails once a signal has waited half a second, which cuts a step short. Every rank calls it together. */
 Status stop_check_overdue(void);
-/* Whether that has happened, and so is the cause of a step's failure. */
+/* Returns whether stop_check_overdue has failed, which tells a stopped step from one that met an error. */
 bool stop_was_obeyed(void);

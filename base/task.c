@@ -11,8 +11,11 @@ static void *run(void *argument) {
 }
 
 Status task_start(Task *task, Status (*work)(void *context), void *context) {
-    task->work = work, task->context = context, task->done = false;
-    if (!(errno = pthread_create(&task->thread, NULL, run, task))) return OK;
+    task->work = work;
+    task->context = context;
+    task->done = false;
+    errno = pthread_create(&task->thread, NULL, run, task);
+    if (!errno) return OK;
     task->work = NULL;
     return fail_errno("cannot start a thread");
 }

@@ -1,4 +1,4 @@
-/* Work on a thread of its own, whose outcome is collected later. A zeroed Task has none. */
+/* Work on a thread of its own, whose outcome is collected later. A zeroed Task is idle. */
 #pragma once
 #include <pthread.h>
 #include <stdatomic.h>
@@ -15,9 +15,9 @@ typedef struct {
     char *message;
 } Task;
 
-/* The task is not under way. */
+/* Runs work(context) on a new thread. The task must be idle: zeroed, or collected by task_finish. */
 Status task_start(Task *task, Status (*work)(void *context), void *context);
-/* Whether there is an outcome that task_finish would not wait for. */
+/* Returns whether the work has ended and is not yet collected, so that task_finish would not block. */
 static inline bool task_is_done(Task *task) { return task->work && task->done; }
 /* Waits for the work, if there is any, and takes over its status and message. */
 Status task_finish(Task *task);

@@ -45,6 +45,12 @@ size_t text_whole_prefix(const char *bytes, size_t size) {
     return size;
 }
 
+static int by_bytes(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
+
+void text_sort(char **strings, size_t count) {
+    if (count) qsort(strings, count, sizeof *strings, by_bytes);
+}
+
 Words text_count(int64_t count) {
     char digits[24];
     int length = snprintf(digits, sizeof digits, "%" PRId64, count), used = 0;

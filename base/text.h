@@ -4,17 +4,21 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A JSON string of any bytes: what is not UTF-8 becomes U+FFFD. */
+/* Makes a JSON string of any bytes. Invalid UTF-8 becomes U+FFFD. */
 json_t *text_json(const char *bytes, size_t size);
 
-/* The same for a terminal or a log, allocated: controls other than newline and tab are spelled out, as \x1b. */
+/* Returns a copy of the bytes that is safe for a terminal or a log, which the caller frees. Invalid UTF-8 becomes
+ * U+FFFD, and control characters other than newline and tab are spelled out, as in \x1b. */
 char *text_printable(const char *bytes, size_t size);
 
-/* How many of the first bytes are a UTF-8 byte-order mark: 3 or 0. */
+/* Returns the length of the UTF-8 byte-order mark that the bytes start with: 3, or 0 if there is none. */
 size_t text_mark_bytes(const char *bytes, size_t size);
 
-/* How many of the bytes come before a character that is still arriving. */
+/* Returns `size`, less the bytes of an incomplete UTF-8 character at the end. */
 size_t text_whole_prefix(const char *bytes, size_t size);
+
+/* Sorts strings in byte order, whatever the locale. */
+void text_sort(char **strings, size_t count);
 
 typedef struct {
     char text[32];

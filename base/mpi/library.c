@@ -55,4 +55,4 @@ static void finish(int status) {
     MPI_Finalize();
 }
 
-const MpiLibrary mpi_library = {start, run_collective, finish};
+const MpiLibrary mpi_library = {.start = start, .collective = run_collective, .finish = finish};
