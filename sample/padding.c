@@ -38,7 +38,11 @@ static Factors factors_of(const Padding *padding, const Config *config) {
     double flops = padding_computed_flops(padding, config) / flops_of(padding, padding->useful, config);
     double overhead = ratio(padding->computed.positions, padding->useful.positions);
     double batch = ratio(padding->computed.rows, padding->useful.rows);
-    return (Factors){overhead, batch, overhead / batch, ratio(padding->computed.pairs, padding->useful.pairs), flops};
+    return (Factors){.overhead = overhead,
+                     .batch = batch,
+                     .length = overhead / batch,
+                     .attention = ratio(padding->computed.pairs, padding->useful.pairs),
+                     .flops = flops};
 }
 
 json_t *padding_record(const Padding *padding, const Config *config, double wall_share) {
@@ -52,8 +56,9 @@ json_t *padding_record(const Padding *padding, const Config *config, double wall
 }
 
 static char *explain_work(const Padding *padding, Factors factors) {
-    Words forwards = text_count(padding->forwards), computed = text_count(padding->computed.positions),
-          useful = text_count(padding->useful.positions);
+    Words forwards = text_count(padding->forwards);
+    Words computed = text_count(padding->computed.positions);
+    Words useful = text_count(padding->useful.positions);
     if (padding->sampler == SAMPLER_CACHED)
         return memory_format(
             "  cache      %s forwards computed %s positions; with no cache they would have needed %s\n", forwards.text,

@@ -17,14 +17,14 @@ typedef struct {
     double seconds;
 } Padding;
 
-/* A row of `length` tokens that a forward continues. */
+/* Counts the work that was needed to draw one token after a row of `length` tokens. */
 void padding_count_useful(Padding *padding, int length);
-/* A forward over (rows, seq). */
+/* Counts the work that one forward of shape (rows, seq) does, padding included. */
 void padding_count_grid(Padding *padding, int rows, int seq);
 
 double padding_computed_flops(const Padding *padding, const Config *config);
 
-/* The `padding` record. `wall_share` is sampling's share of the run so far. */
+/* Returns the `padding` record. `wall_share` is the fraction of the run's time so far that sampling has taken. */
 json_t *padding_record(const Padding *padding, const Config *config, double wall_share);
-/* The same in words, as indented lines; allocated. */
+/* Explains the same figures in words, as indented lines. The caller frees the text. */
 char *padding_explain(const Padding *padding, const Config *config, double wall_share);

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 
-/* Far below any logit at any temperature, and yet finite, since a logit that is not counts as an error. */
+/* This is far below any logit at any temperature. It is finite because an infinite logit counts as an error. */
 static const float FORBIDDEN = -1e18F;
 
 Rules rules_open(const Generation *generation, const Tokenizer *tokenizer, int vocab) {
@@ -84,7 +84,7 @@ static void forbid_each(const Token *ids, float *bias) {
     EACH (id, ids) bias[*id] = FORBIDDEN;
 }
 
-/* Forbids the last token of a phrase if the row ends with its others. */
+/* Forbids the last token of a phrase if the row ends with the rest of the phrase. */
 static void forbid_completion(const Token *phrase, int size, const Token *row, int length, float *bias) {
     int before = size - 1;
     if (before <= length && !memcmp(phrase, row + length - before, before * sizeof *row))

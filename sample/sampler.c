@@ -9,7 +9,7 @@ enum { SHORTEST_FITTED_ROW = 16, LONGEST_PREFILL = 512 };
 typedef struct {
     Sample *sample; /* NULL while the slot is free */
     int length;     /* of the prompt and the continuation together */
-    bool fresh;     /* its prompt is not in the cache yet */
+    bool fresh;     /* its prompt is not in the KV cache yet */
 } Slot;
 
 struct Sampler {
@@ -18,14 +18,14 @@ struct Sampler {
     Token *const *prompts;
     const Rules *rules;
     int rows, seq;
-    int longest; /* that any row can grow to */
+    int longest; /* the greatest length that any row can reach */
     PlanCache plans;
     const Plan *training;
 
     Sample *samples;
     int waiting; /* the first sample that has had no slot */
     Slot *slots;
-    bool changed; /* a slot was filled or freed since the device last heard */
+    bool changed; /* a slot was filled or freed since the slots were last written to the device */
     uint64_t seed;
     Padding padding;
     int32_t *tokens, *places, *picked; /* growable arrays on their way to and from the device */
@@ -64,10 +64,13 @@ void sampler_close(Sampler **handle) {
 
 const Sample *sampler_samples(const Sampler *sampler) { return sampler->samples; }
 
-/* The plan of a step on the first `rows` slots, whose longest row has `length` tokens. */
+/* Returns the request for one step on the first `rows` slots, whose longest row has `length` tokens. */
 static Request step_request(const Sampler *sampler, int rows, int length) {
     int slots = (int)arrlen(sampler->slots);
-    Request request = {sampler->rows, sampler->seq, .picks = slots, .choice = sampler->settings.choice,
+    Request request = {.rows = sampler->rows,
+                       .seq = sampler->seq,
+                       .picks = slots,
+                       .choice = sampler->settings.choice,
                        .biased = rules_forbid(sampler->rules)};
     if (sampler->settings.kind == SAMPLER_FITTED) {
         request.rows = request.picks = plan_bucket(rows, slots);
@@ -84,7 +87,8 @@ static Request largest_step(const Sampler *sampler) {
 }
 
 static Request prefill_request(const Sampler *sampler, int64_t tokens) {
-    return (Request){(int)arrlen(sampler->slots), sampler->longest,
+    return (Request){.rows = (int)arrlen(sampler->slots),
+                     .seq = sampler->longest,
                      .cached_tokens = plan_bucket(tokens, LONGEST_PREFILL)};
 }
 
@@ -126,7 +130,7 @@ static void fill_free_slots(Sampler *sampler) {
     EACH (slot, sampler->slots) {
         if (slot->sample || !sampler->samples || sampler->waiting == arrlen(sampler->samples)) continue;
         Sample *sample = &sampler->samples[sampler->waiting++];
-        *slot = (Slot){sample, (int)arrlen(sampler->prompts[sample->prompt]), true};
+        *slot = (Slot){.sample = sample, .length = (int)arrlen(sampler->prompts[sample->prompt]), .fresh = true};
         sampler->changed = true;
     }
 }
@@ -140,7 +144,8 @@ static Status write_slots(Sampler *sampler, const Plan *plan) {
     memset(sampler->tokens, 0, view_bytes(plan->tokens));
     for (int row = 0; row < rows; row++) {
         const Slot *slot = &sampler->slots[row];
-        sampler->places[row] = NO_PLACE, sampler->streams[row] = 0;
+        sampler->places[row] = NO_PLACE;
+        sampler->streams[row] = 0;
         if (!slot->sample) continue;
         int32_t *next = sampler->tokens + (int64_t)row * seq;
         EACH (token, sampler->prompts[slot->sample->prompt]) *next++ = *token;
@@ -172,7 +177,7 @@ static Status write_bias(Sampler *sampler, const Plan *plan) {
     return model_write(sampler->model, plan, bias, sampler->bias);
 }
 
-/* Puts fresh prompts into the cache, packed together, all but each one's last token, which a step then takes. */
+/* Runs the fresh prompts, packed together, into the KV cache. Each one's last token is left for the next step. */
 static Status prefill(Sampler *sampler) {
     AUTO_ARRAY int32_t *places = NULL;
     EACH (slot, sampler->slots) {
@@ -195,7 +200,7 @@ static Status prefill(Sampler *sampler) {
     return OK;
 }
 
-/* The device moves tokens and places on by itself, and hears of them only when a slot changes hands. */
+/* The device advances tokens and places by itself, so the host writes them only when a slot is filled or freed. */
 static Status launch_cached(Sampler *sampler, const Request *request, const Plan **plan) {
     TRY(plan_cache_get(&sampler->plans, request, plan));
     if (sampler->changed) {
@@ -234,7 +239,10 @@ static Status take_token(Sampler *sampler, Slot *slot, int32_t token) {
             arrlen(sample->tokens) == sampler->settings.max_new_tokens)
             sample->finish = FINISH_LENGTH;
     }
-    if (sample->finish) *slot = (Slot){0}, sampler->changed = true;
+    if (sample->finish) {
+        *slot = (Slot){0};
+        sampler->changed = true;
+    }
     return OK;
 }
 
@@ -252,7 +260,10 @@ static Status generate_step(Sampler *sampler, int rows, int length) {
 
 Status sampler_run(Sampler *sampler, uint64_t seed, Status (*watch)(void *context), void *context, Padding *padding) {
     double start = clock_seconds();
-    EACH (sample, sampler->samples) arrfree(sample->tokens), sample->finish = UNFINISHED;
+    EACH (sample, sampler->samples) {
+        arrfree(sample->tokens);
+        sample->finish = UNFINISHED;
+    }
     EACH (slot, sampler->slots) *slot = (Slot){0};
     sampler->waiting = 0;
     sampler->seed = seed;
@@ -260,8 +271,11 @@ Status sampler_run(Sampler *sampler, uint64_t seed, Status (*watch)(void *contex
     for (;;) {
         fill_free_slots(sampler);
         int rows = 0, length = 0;
-        EACH (slot, sampler->slots)
-            if (slot->sample) rows = (int)(slot - sampler->slots) + 1, length = (int)larger(length, slot->length);
+        EACH (slot, sampler->slots) {
+            if (!slot->sample) continue;
+            rows = (int)(slot - sampler->slots) + 1;
+            length = (int)larger(length, slot->length);
+        }
         if (!rows) break;
         TRY(generate_step(sampler, rows, length));
         if (watch) TRY(watch(context));
