@@ -12,16 +12,16 @@ static const Machine CPU = {.device = DEVICE_CPU};
 typedef struct {
     Source *source;
     const Calibration *calibration;
-    float **peaks; /* for each block matrix in the table's order: the largest magnitude of each input channel */
-    int matrix;    /* the next one, in a forward or in the table */
-    void *wide;    /* room for one parameter in fp32 */
-    size_t wide_bytes;
+    float **peaks; /* for each block matrix, in parameter order: the largest magnitude of each input channel */
+    int matrix;    /* the index in `peaks` of the next matrix, while walking a forward or the parameters */
+    void *fp32;    /* room for one parameter before it is quantized */
+    size_t fp32_bytes;
 } Quantizer;
 
 static void quantizer_close(Quantizer *quantizer) {
     EACH (peaks, quantizer->peaks) free(*peaks);
     arrfree(quantizer->peaks);
-    memory_unmap(quantizer->wide, quantizer->wide_bytes);
+    memory_unmap(quantizer->fp32, quantizer->fp32_bytes);
 }
 
 static Request forward_request(const Calibration *calibration) {
@@ -92,10 +92,10 @@ static Status find_peaks(Quantizer *quantizer) {
 static Status read_quantized(void *context, const Param *param, float *record) {
     Quantizer *quantizer = context;
     if (!param->record_bytes) return source_read(quantizer->source, param, record);
-    TRY(source_read(quantizer->source, param, quantizer->wide));
+    TRY(source_read(quantizer->source, param, quantizer->fp32));
     const float *peaks =
         quantizer->peaks && role_is_block_matrix(param->role) ? quantizer->peaks[quantizer->matrix++] : NULL;
-    int8_quantize(param, quantizer->wide, peaks, record);
+    int8_quantize(param, quantizer->fp32, peaks, record);
     return OK;
 }
 
@@ -110,8 +110,8 @@ Status quantize_model(Source *source, const Calibration *calibration, Model *mod
     TRY(open_with_room(&plans, &config, calibration));
     quantizer.matrix = 0;
     EACH (param, model->params.list)
-        quantizer.wide_bytes = larger((int64_t)quantizer.wide_bytes, param->rows * param->cols * 4);
-    TRY(memory_map(quantizer.wide_bytes, &quantizer.wide));
+        quantizer.fp32_bytes = larger((int64_t)quantizer.fp32_bytes, param->rows * param->cols * 4);
+    TRY(memory_map(quantizer.fp32_bytes, &quantizer.fp32));
     TRY(model_fill(model, SPACE_WEIGHTS, read_quantized, &quantizer));
     return calibration->loader ? watch_forwards(&quantizer, &plans, move_scale, "calibrating") : OK;
 }

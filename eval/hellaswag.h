@@ -7,13 +7,15 @@
 
 typedef struct Hellaswag Hellaswag;
 
-/* Refuses an item with an ending that does not fit in `seq`; a context that does not fit loses its start. */
+/* Reads the items. It refuses an ending that does not fit in `seq` tokens; a context that does not fit loses its
+ * start. Unload the benchmark even if this fails. */
 Status hellaswag_load(const char *path, const Tokenizer *tokenizer, Model *model, int seq, Hellaswag **benchmark);
 void hellaswag_unload(Hellaswag **benchmark);
 
-/* Makes the model large enough for passes of rows x seq tokens; then, once it is allocated, compiles their plans. */
+/* Reserves room in the model for micro-batches of rows x seq tokens. Call it before model_allocate. */
 Status hellaswag_plan(Hellaswag *benchmark, int rows);
+/* Compiles the micro-batches' plans. Call it after model_allocate. */
 Status hellaswag_bind(Hellaswag *benchmark);
 
-/* The `hellaswag` record. */
+/* Scores every item and returns the `hellaswag` record. Every rank calls it together. */
 Status hellaswag_score(Hellaswag *benchmark, json_t **record);

@@ -7,8 +7,9 @@
 #include "report/records.h"
 
 Batch batch_open(int64_t tokens) {
-    return (Batch){memory_zeroed(tokens, sizeof(int32_t)), memory_zeroed(tokens, sizeof(int32_t)),
-                   memory_zeroed(tokens, sizeof(float))};
+    return (Batch){.inputs = memory_zeroed(tokens, sizeof(int32_t)),
+                   .targets = memory_zeroed(tokens, sizeof(int32_t)),
+                   .losses = memory_zeroed(tokens, sizeof(float))};
 }
 
 void batch_close(Batch *batch) {
@@ -35,11 +36,12 @@ static int64_t middle_row(int64_t index, int64_t parts, int64_t all) {
 
 Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, ValExtent extent, json_t **record) {
     int64_t seq = plan->request.seq, size = plan->tokens.rows, row = 0, tokens = 0;
-    int64_t wanted = val_extent_tokens(extent, loader, plan->request.seq), all_rows = loader_epoch_rows(loader);
+    int64_t wanted = val_extent_tokens(extent, loader, plan->request.seq);
+    int64_t all_rows = loader_epoch_rows(loader);
     int64_t rows = extent.is_spread ? divide_up(wanted, seq) : all_rows;
     AUTO(batch_close) Batch batch = batch_open(size);
     double sum = 0;
-    for (int64_t pass = 0; row < rows && tokens < wanted; pass++) {
+    for (int64_t micro_batch = 0; row < rows && tokens < wanted; micro_batch++) {
         TRY(stop_check());
         progress_show((double)tokens / (double)wanted, "validating");
         for (int64_t at = 0; at < size; at += seq) {
@@ -51,7 +53,7 @@ Status evaluate_loss(Model *model, const Plan *plan, const Loader *loader, ValEx
                 tokens += *target != NO_TARGET;
             }
         }
-        if (pass % ranks()->count != ranks()->rank) continue;
+        if (micro_batch % ranks()->count != ranks()->rank) continue;
         TRY(model_losses(model, plan, batch.inputs, batch.targets, batch.losses));
         for (int64_t i = 0; i < size; i++) sum += batch.losses[i];
     }

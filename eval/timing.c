@@ -44,7 +44,7 @@ Status timing_of_training(Model *model, const Plan *plan, const UpdateSettings *
 }
 
 Status timing_of_sampling(Sampler *sampler, uint64_t seed, Padding *padding) {
-    const double long_round = 10; /* seconds; warming up is lost in it */
+    const double long_round = 10; /* seconds; beside a round this long, the warm-up is negligible */
     progress_show(-1, "timing samples");
     TRY(sampler_run(sampler, seed, NULL, NULL, padding));
     double start = clock_seconds();
