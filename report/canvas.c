@@ -10,7 +10,8 @@
 enum { FONT_SCALE = 2, FONT_MIDDLE_ROW = 3, GLYPH_CELLS = 14 };
 
 static void forget_strokes(Canvas *canvas) {
-    canvas->left = canvas->width, canvas->top = canvas->height;
+    canvas->left = canvas->width;
+    canvas->top = canvas->height;
     canvas->right = canvas->bottom = -1;
 }
 
@@ -46,8 +47,10 @@ void canvas_stroke(Canvas *canvas, Spot from, Spot to, float pen) {
             row[x] = coverage > row[x] ? coverage : row[x];
         }
     }
-    canvas->left = smaller(canvas->left, left), canvas->right = larger(canvas->right, right);
-    canvas->top = smaller(canvas->top, top), canvas->bottom = larger(canvas->bottom, bottom);
+    canvas->left = smaller(canvas->left, left);
+    canvas->right = larger(canvas->right, right);
+    canvas->top = smaller(canvas->top, top);
+    canvas->bottom = larger(canvas->bottom, bottom);
 }
 
 void canvas_paint(Canvas *canvas, uint32_t color, float opacity) {
@@ -102,8 +105,10 @@ static void stroke_glyph(Canvas *canvas, const Glyph *glyph, Spot origin, TextSt
     for (int row = 0; row < GLYPH_CELLS; row++)
         for (int column = 0; column < GLYPH_CELLS; column++) {
             const bool *above = &glyph->inked[row][column], *below = &glyph->inked[row + 1][column];
-            Spot here = cell_spot(origin, style, row, column), right = cell_spot(origin, style, row, column + 1);
-            Spot down = cell_spot(origin, style, row + 1, column), far = cell_spot(origin, style, row + 1, column + 1);
+            Spot here = cell_spot(origin, style, row, column);
+            Spot right = cell_spot(origin, style, row, column + 1);
+            Spot down = cell_spot(origin, style, row + 1, column);
+            Spot far = cell_spot(origin, style, row + 1, column + 1);
             if (above[0]) canvas_stroke(canvas, here, above[1] ? right : here, pen);
             if (above[0] && below[0]) canvas_stroke(canvas, here, down, pen);
             if (above[0] && below[1] && !above[1] && !below[0]) canvas_stroke(canvas, here, far, pen);

@@ -16,7 +16,7 @@ typedef struct {
     int left, top, right, bottom; /* the stencil is clear outside these */
 } Canvas;
 
-/* A white image. */
+/* Returns a white image. */
 Canvas canvas_open(int width, int height);
 void canvas_close(Canvas *canvas);
 

@@ -20,7 +20,8 @@ static void merge_point(ChartPoint *into, ChartPoint point) {
 
 void chart_add(ChartSeries *series, double x, double y) {
     if (!(fabs(x) <= 1e100 && fabs(y) <= 1e100)) return;
-    ChartPoint point = {x, y, y, y, 1}, *points = series->points;
+    ChartPoint point = {.x = x, .y = y, .low = y, .high = y, .count = 1};
+    ChartPoint *points = series->points;
     if (points && arrlast(points).count < points[0].count) {
         merge_point(&arrlast(points), point);
         return;
@@ -67,8 +68,10 @@ static bool plan_plot(const ChartPanel *panel, Plot *plot) {
     for (int i = 0; i < CHART_MAX_SERIES; i++)
         EACH (point, panel->series[i].points) {
             if (!is_shown(panel, point)) continue;
-            left = fmin(left, point->x), right = fmax(right, point->x);
-            low = fmin(low, point->low), high = fmax(high, point->high);
+            left = fmin(left, point->x);
+            right = fmax(right, point->x);
+            low = fmin(low, point->low);
+            high = fmax(high, point->high);
         }
     if (left > right) return false;
     *plot = (Plot){.panel = panel,
@@ -151,7 +154,10 @@ static float draw_legend(Canvas *canvas, const Plot *plot, float y) {
         const ChartSeries *series = &plot->panel->series[i];
         if (!series->points || !series->name) continue;
         float width = KEY_WIDTH + canvas_text_width(series->name);
-        if (x > plot->x.start && x + width > plot->x.end + MARGIN) x = plot->x.start, y += LINE_HEIGHT;
+        if (x > plot->x.start && x + width > plot->x.end + MARGIN) {
+            x = plot->x.start;
+            y += LINE_HEIGHT;
+        }
         stroke_point(canvas, plot, series, (Spot){x, y + 1}, (Spot){x + 11, y + 1});
         stroke_point(canvas, plot, series, (Spot){x + 22, y + 1}, (Spot){x + 11, y + 1});
         canvas_paint(canvas, series_inks[i], 1);

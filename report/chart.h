@@ -39,5 +39,6 @@ typedef struct {
 void chart_add(ChartSeries *series, double x, double y);
 void chart_panel_close(ChartPanel *panel);
 
-/* Replaces `path` with a grid of the panels that have points, the first widest. Fails if none has. */
+/* Replaces `path` with a grid of the panels that have points, and fails if none has. The first panel is widened to
+ * fill any spare cells. */
 Status chart_write(const char *path, const ChartPanel *panels, int count);

@@ -35,7 +35,7 @@ static Status open_to_append(const char *path, FILE **file) {
     return *file ? OK : fail_errno("cannot write %s", path);
 }
 
-/* After cp -al, another folder's run has the very same file, and must not get our lines. */
+/* After cp -al, the file is hard-linked into another run's folder, and that run must not get our lines. */
 static Status make_own_copy(const char *path) {
     struct stat about;
     if (stat(path, &about) || about.st_nlink == 1) return OK;
@@ -66,7 +66,7 @@ static Status cut_metrics(const Journal *journal, const Mapping *metrics, size_t
                                                             : OK;
 }
 
-/* Walks back over the lines, since steps only grow. A kill may have torn the last one. */
+/* Steps only grow, so this walks backward from the end of the file. A kill may have left the last line incomplete. */
 static Status drop_records_after(Journal *journal, int64_t step) {
     AUTO(file_unmap) Mapping file = {0};
     TRY(file_map(journal->metrics_path.text, &file));

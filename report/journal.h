@@ -8,11 +8,11 @@ typedef struct {
     FILE *log, *metrics;
     Tensorboard *board;
     char **early;    /* notices from before the files were opened */
-    json_t *resumed; /* the events that the step resumed from already has, as keys */
+    json_t *resumed; /* its keys are the events already recorded at the step that the run resumed from */
 } Journal;
 
-/* Only the first rank opens its journal; the others' say and record nothing.
- * From now on notices are kept for train.log too. Nothing is written yet. */
+/* Starts keeping notices for train.log, but writes no file yet. Only the first rank goes on to open its journal; on
+ * the other ranks, journal_say and journal_record write nothing. */
 void journal_start(Journal *journal);
 /* Opens the run's files to go on after `step`. The records of later steps will be made again, so they move to
  * metrics.jsonl.replaced; at step 0 all do. */
@@ -21,7 +21,7 @@ Status journal_open(Journal *journal, const char *run, int64_t step);
 bool journal_has_steps(const char *run);
 void journal_close(Journal *journal);
 
-/* A line of text, with controls spelled out. A console that has gone away stops nothing. */
+/* Writes a line to the console and train.log, with control characters spelled out. A closed console is no error. */
 PRINTF_LIKE(2) void journal_say(Journal *journal, const char *format, ...);
 /* Adds `step` to the record, writes it and releases it. */
 Status journal_record(Journal *journal, int64_t step, json_t *record);

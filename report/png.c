@@ -56,7 +56,8 @@ static Status write_file(const char *path, const void *pixels, int width, int he
     return file_finish(path, &file);
 }
 
-/* A run and `ingot plot` may draw at once, so they take turns. The one before renames the file that it had locked. */
+/* A run and `ingot plot` may draw at once, so they take turns by locking the temporary file. The previous holder
+ * renames the file that it locked, so this repeats until the locked file is the one that has the name. */
 static Status wait_for_turn(const char *temporary, FILE **lock) {
     for (struct stat held = {0}, named; stat(temporary, &named) || named.st_ino != held.st_ino;) {
         file_close_at(lock);

@@ -1,4 +1,4 @@
-/* PNG files that can be told from anyone else's. */
+/* PNG files that carry a signature, so that ours can be told from anyone else's. */
 #pragma once
 #include <stdbool.h>
 

@@ -86,7 +86,8 @@ static Status read_metrics(Report *report, const char *path) {
         if (!record && start < length)
             return fail("%s, line %" PRId64 ": not valid JSON: %s", path, report->lines_read + 1, error.text);
         take_record(report, record);
-        report->bytes_read += length, report->lines_read += ended;
+        report->bytes_read += length;
+        report->lines_read += ended;
     }
     if (!feof(file)) return fail_errno("cannot read %s", path);
     return report->has_points ? OK : fail("no metrics to plot: %s holds no steps yet", path);

@@ -7,8 +7,8 @@
 /* The curves of the metrics read so far, in bounded memory. */
 typedef struct Report Report;
 
-/* Reads the lines added since the last call, so that redrawing all through a run takes linear time. Start from NULL.
- * Panels without data are left out, and a torn last line is passed over until it is whole. */
+/* Redraws the picture. It reads only the lines added since the last call, so redrawing all through a run takes linear
+ * time. *report starts as NULL. Panels without data are left out, and so is a last line until it is complete. */
 Status report_refresh(Report **report, const char *run);
 void report_close(Report **report);
 

@@ -94,7 +94,8 @@ static void put_scalars(Bytes *summary, const char *event, const json_t *record)
 /* A JSON string as one line of HTML text, allocated. */
 static char *as_html(const json_t *string) {
     AUTO_FREE char *text = text_printable(json_string_value(string), json_string_length(string));
-    char *html = memory_zeroed(5 * strlen(text) + 1, 1), *end = html; /* a byte grows to at most &#NN; */
+    char *html = memory_zeroed(5 * strlen(text) + 1, 1); /* a byte grows to at most &#NN; */
+    char *end = html;
     for (const char *c = text; *c; c++) end += sprintf(end, strchr("&<>\n\t", *c) ? "&#%d;" : "%c", *c);
     return html;
 }

@@ -23,13 +23,22 @@ static int round_index_above(double value) {
 }
 
 static Ticks linear_ticks(const ChartAxis *axis, double low, double high) {
-    if (axis->from_zero) low = fmin(low, 0), high = fmax(high, 0);
-    if (axis->whole) low = floor(low), high = ceil(high);
+    if (axis->from_zero) {
+        low = fmin(low, 0);
+        high = fmax(high, 0);
+    }
+    if (axis->whole) {
+        low = floor(low);
+        high = ceil(high);
+    }
     double size = fmax(fabs(low), fabs(high));
-    if (size < 1e-100)
-        low = 0, high = 1;
-    else if (high - low < size * 1e-4) /* constant, to the digits that a label shows */
-        low -= size * 0.05, high += size * 0.05;
+    if (size < 1e-100) {
+        low = 0;
+        high = 1;
+    } else if (high - low < size * 1e-4) { /* constant, to the digits that a label shows */
+        low -= size * 0.05;
+        high += size * 0.05;
+    }
 
     double step = fmax(round_number(round_index_above((high - low) / 7)), axis->whole);
     Ticks ticks = {0};
@@ -40,7 +49,10 @@ static Ticks linear_ticks(const ChartAxis *axis, double low, double high) {
 
 static Ticks log_ticks(double low, double high) {
     int first = round_index_below(low), last = round_index_above(high);
-    if (first == last) first--, last++;
+    if (first == last) {
+        first--;
+        last++;
+    }
     int stride = last - first <= 7 ? 1 : 3 * (int)ceil((last - first) / 21.0); /* 1, 2, 5, or whole decades */
     Ticks ticks = {0};
     for (int index = stride * (int)floor((double)first / stride); index < last + stride; index += stride)
@@ -49,7 +61,10 @@ static Ticks log_ticks(double low, double high) {
 }
 
 Ticks ticks_choose(const ChartAxis *axis, double low, double high) {
-    if (axis->reach != 0) low = fmin(low, axis->reach), high = fmax(high, axis->reach);
+    if (axis->reach != 0) {
+        low = fmin(low, axis->reach);
+        high = fmax(high, axis->reach);
+    }
     return axis->log ? log_ticks(low, high) : linear_ticks(axis, low, high);
 }
 

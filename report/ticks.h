@@ -19,7 +19,7 @@ typedef struct {
     int count;
 } Ticks;
 
-/* Ticks whose first and last enclose the values from `low` to `high`, which may be equal. */
+/* Returns ticks whose first and last enclose the values from `low` to `high`, which may be equal. */
 Ticks ticks_choose(const ChartAxis *axis, double low, double high);
 
 Words ticks_label(double value); /* 0.25, 500, 20k, 1.5M */
