@@ -28,7 +28,7 @@ Status fit_tokens_per_step(Settings *settings) {
                       text_count(unit).text);
 }
 
-/* The ranks' shares differ, and the one that needs the most decides for all. */
+/* The ranks' shards differ in size, so the rank that needs the most memory decides for all. */
 static size_t bytes_needed(const Fitting *fitting) { return ranks_max((int64_t)model_bytes(fitting->model)); }
 
 static bool fits(const Fitting *fitting, size_t budget) { return bytes_needed(fitting) <= budget; }
@@ -39,8 +39,8 @@ static bool divides_step(const Fitting *fitting, int rows) {
 
 static Status plan_shape(const Fitting *fitting, int rows, bool recompute) {
     const Settings *settings = fitting->settings;
-    Request request = {rows,
-                       settings->seq,
+    Request request = {.rows = rows,
+                       .seq = settings->seq,
                        .losses = true,
                        .tokens_per_step = settings->tokens_per_step,
                        .optimizer = settings->optimizer,
@@ -57,7 +57,7 @@ static Status plan_batch(const Fitting *fitting, int rows, bool may_recompute, s
     return fits(fitting, budget) || !may_recompute ? OK : plan_shape(fitting, rows, true);
 }
 
-/* Leaves the largest batch up to `most` planned that divides a step and fits `budget`, or else a batch of 1. */
+/* Plans the largest micro-batch of up to `most` rows that divides a step and fits `budget`, or else one of 1 row. */
 static Status plan_largest_batch(const Fitting *fitting, int most, size_t budget) {
     for (int rows = most; rows > 0; rows--) {
         if (!divides_step(fitting, rows)) continue;
@@ -94,7 +94,7 @@ static Status plan_own_batch(const Fitting *fitting, int earlier_batch) {
 
 Status fit_and_bind(Model *model, const Settings *settings, int earlier_batch, Sampler *sampler, Hellaswag *hellaswag,
                     Plan *plan) {
-    Fitting fitting = {model, settings, sampler, hellaswag, plan};
+    Fitting fitting = {.model = model, .settings = settings, .sampler = sampler, .hellaswag = hellaswag, .plan = plan};
     TRY(settings->batch ? plan_given_batch(&fitting, settings->batch) : plan_own_batch(&fitting, earlier_batch));
     TRY(model_allocate(model));
     TRY(model_bind(model, plan));

@@ -4,11 +4,12 @@
 #include "sample/sampler.h"
 #include "train/settings.h"
 
-/* Fills in tokens_per_step, and checks that it is whole batches. */
+/* Fills in tokens_per_step if it is not given, and checks that it is a whole number of micro-batches on each rank. */
 Status fit_tokens_per_step(Settings *settings);
 
-/* Plans training and its companions, which may be NULL, allocates the model and binds them all. With a batch in
- * the settings that is too large, fails and names one that is not. With none, takes `earlier_batch` if that is not 0
- * and still works, so that a resume stays exact, and else the largest that fits the model's easy budget. */
+/* Plans training, the sampler and HellaSwag, then allocates the model and binds them all. The last two may be NULL.
+ * If the settings give a batch that is too large, this fails and names one that fits. If they give none, it takes
+ * `earlier_batch` where that is not 0 and still works, so that a resume stays exact. Otherwise it takes the largest
+ * batch that fits the model's easy budget. */
 Status fit_and_bind(Model *model, const Settings *settings, int earlier_batch, Sampler *sampler, Hellaswag *hellaswag,
                     Plan *plan);

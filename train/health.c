@@ -2,7 +2,7 @@
 
 enum { MOST_NOT_FINITE = 3, MOST_RUINED = 100 };
 
-/* An even guess, unless a model given to --init began worse than that. */
+/* Returns the loss of a uniform guess, or the first loss if a model given to --init began worse than that. */
 static double untrained_loss(const Health *health) { return fmax(log(health->vocab), health->first_loss); }
 
 static Status fail_ruined(const Health *health, const char *which, double loss) {
@@ -25,8 +25,8 @@ Status health_note_step(Health *health, const UpdateState *outcome) {
     return health->ruined_in_a_row < MOST_RUINED ? OK : fail_ruined(health, "recent loss", health->recent_loss);
 }
 
-/* Overfitting can take the validation loss well past an even guess, so only a far worse one counts. It is all that
- * shows what the last update did. */
+/* Overfitting can take the validation loss well past that of a uniform guess, so only a far worse one counts. It is
+ * checked because no training loss shows what the last update did. */
 Status health_check_end(const Health *health, double val_loss) {
     if (health->ruined_in_a_row) return fail_ruined(health, "recent loss", health->recent_loss);
     return val_loss < 10 * untrained_loss(health) ? OK : fail_ruined(health, "validation loss", val_loss);

@@ -12,7 +12,7 @@ typedef struct {
     int64_t queued, saved, last; /* steps */
     int64_t steps_timed;
     bool save_owed;
-    bool was_cut_short; /* by a signal or by the data, which left the model as the last whole step did */
+    bool was_cut_short; /* a signal or a data error ended the work, and the model is as the last whole step left it */
     double val_loss;    /* at the last step, once it is known */
     int64_t val_tokens;
     Pace pace;
@@ -25,7 +25,7 @@ static bool is_due(const Settings *settings, int every, int64_t step) {
     return every && step && (step % every == 0 || step == settings->steps);
 }
 
-/* A given model is evaluated before it is touched too, which shows what the run has gained. */
+/* A model from --init is also evaluated at step 0, which shows what the run has gained. */
 static bool evaluates_at(const Trainer *trainer, int64_t step) {
     const Settings *settings = trainer->settings;
     bool is_baseline = step == 0 && settings->init && settings->val_every;
@@ -36,13 +36,15 @@ static bool samples_at(const Trainer *trainer, int64_t step) {
     return trainer->sampler && is_due(trainer->settings, trainer->settings->sample_every, step);
 }
 
-/* This rank's share of the step's rows, a micro-batch at a time. */
+/* Queues the forward and backward of this rank's rows of the step, a micro-batch at a time. */
 static Status queue_micro_batches(Loop *loop, int64_t step) {
     Trainer *trainer = loop->trainer;
     const Plan *plan = &trainer->plan;
     int64_t step_rows = trainer->settings->tokens_per_step / trainer->settings->seq;
-    int64_t share = step_rows / ranks()->count, row = (step - 1) * step_rows + ranks()->rank * share, end = row + share;
-    int64_t micro_batches = share / plan->request.rows;
+    int64_t rank_rows = step_rows / ranks()->count;
+    int64_t row = (step - 1) * step_rows + ranks()->rank * rank_rows;
+    int64_t end = row + rank_rows;
+    int64_t micro_batches = rank_rows / plan->request.rows;
     pace_begin(&loop->pace, PACE_STEP, step,
                (double)micro_batches * (plan_flops(plan, STAGE_FORWARD) + plan_flops(plan, STAGE_BACKWARD)));
     while (row < end) {
@@ -63,7 +65,8 @@ static Status queue_step(Loop *loop) {
         loop->was_cut_short |= stop_was_obeyed();
         return FAILED;
     }
-    UpdateSettings update = settings_for_step(trainer->settings, ++loop->queued);
+    loop->queued++;
+    UpdateSettings update = settings_for_step(trainer->settings, loop->queued);
     return model_update(&trainer->model, &trainer->plan, &update, (int)(loop->queued % MAILBOXES));
 }
 
@@ -82,13 +85,16 @@ static Status finish_step(Loop *loop) {
     Trainer *trainer = loop->trainer;
     const Settings *settings = trainer->settings;
     StepReport report;
-    TRY(model_collect(&trainer->model, (int)(++trainer->step % MAILBOXES), &report.outcome));
+    trainer->step++;
+    TRY(model_collect(&trainer->model, (int)(trainer->step % MAILBOXES), &report.outcome));
     double now = clock_seconds(), peak = trainer->model.device->peak_flops * ranks()->count;
     report.seconds = now - loop->timed_from;
     loop->timed_from = now;
     /* A process's first step also warms up, and can take a hundred times as long, so the second replaces it. */
-    double weight = ++loop->steps_timed <= 2 ? 1 : 0.1;
-    report.usual_seconds = loop->usual_seconds += weight * (report.seconds - loop->usual_seconds);
+    loop->steps_timed++;
+    double weight = loop->steps_timed <= 2 ? 1 : 0.1;
+    loop->usual_seconds += weight * (report.seconds - loop->usual_seconds);
+    report.usual_seconds = loop->usual_seconds;
     report.tokens_per_second = (double)settings->tokens_per_step / report.seconds;
     Flops flops = model_flops(&trainer->model.config);
     double token_flops = 3 * (flops.position + flops.head + flops.pair * settings->seq / 2);
@@ -163,7 +169,8 @@ static Status sample(Loop *loop) {
                           padding_record(&padding, &trainer->model.config, wall_share));
 }
 
-/* Does what is due at this step and is not among the first rank's events in `done`. */
+/* Runs the evaluations and samples that are due at this step. It skips the events in `done`, which a resumed run has
+ * recorded already. Only the first rank knows those, so it tells the others by an all-reduce. */
 static Status evaluate_and_sample(Loop *loop, const json_t *done) {
     Trainer *trainer = loop->trainer;
     bool evaluates = evaluates_at(trainer, trainer->step);
@@ -174,8 +181,8 @@ static Status evaluate_and_sample(Loop *loop, const json_t *done) {
         TRY(hellaswag_score(trainer->hellaswag, &record));
         TRY(publish_evaluation(trainer, record));
     }
-    return ranks_is_first() && samples_at(trainer, trainer->step) && !json_object_get(done, "padding") ? sample(loop)
-                                                                                                       : OK;
+    bool samples = ranks_is_first() && samples_at(trainer, trainer->step) && !json_object_get(done, "padding");
+    return samples ? sample(loop) : OK;
 }
 
 /* A signal cuts this short, and a resume makes up for it unless the run is finished. */
@@ -185,7 +192,8 @@ static Status look_at_model(Loop *loop, const json_t *done) {
 }
 
 static Status save(Loop *loop) {
-    loop->saved = loop->trainer->step, loop->save_owed = false;
+    loop->saved = loop->trainer->step;
+    loop->save_owed = false;
     return trainer_save(loop->trainer);
 }
 
@@ -196,13 +204,13 @@ static Status draw_report(void *context) {
     return OK;
 }
 
-/* While the last one is still being drawn, this one is left out. */
+/* Skips this redraw if the previous one is still under way. */
 static Status redraw_in_background(Loop *loop) {
     if (task_is_done(&loop->drawing)) TRY(task_finish(&loop->drawing));
     return loop->drawing.work ? OK : task_start(&loop->drawing, draw_report, loop);
 }
 
-/* Whether the model must stay as this step leaves it for a while. */
+/* Returns whether something needs the weights as this step leaves them, so that the next step cannot be queued yet. */
 static bool pauses_at(const Loop *loop, int64_t step) {
     const Trainer *trainer = loop->trainer;
     return step == loop->last || loop->save_owed || stop_signal() || evaluates_at(trainer, step) ||
@@ -238,7 +246,7 @@ static Status run_steps(Loop *loop) {
     return loop->saved == trainer->step ? OK : save(loop);
 }
 
-/* Saves the last whole step. A signal is then no failure, and any other cause is still the one to tell. */
+/* Saves the last whole step after work was cut short. Returns OK if a signal was the cause, and else that failure. */
 static Status save_what_was_done(Loop *loop) {
     AUTO_FREE char *cause = memory_format("%s", status_message());
     if (loop->trainer->step < loop->queued) TRY(finish_step(loop));
@@ -262,7 +270,7 @@ Status trainer_run(Trainer *trainer) {
     Status status = run_steps(&loop);
     device->watch = NULL;
     if (status != OK && loop.was_cut_short) status = save_what_was_done(&loop);
-    /* A save under way is finished whatever has failed. Its own failure is the one to tell. */
+    /* A save under way is finished whatever else has failed. If it fails too, its message is the one reported. */
     if (saver_wait(&trainer->saver) != OK) status = FAILED;
     task_finish(&loop.drawing);
     if (status == OK && trainer->step) draw_report(&loop);

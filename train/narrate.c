@@ -108,7 +108,7 @@ void narrate_end(const Trainer *trainer, double val_loss, int64_t val_tokens) {
         journal_say(journal, "the validation loss went from %.4f to %.4f%s", health->first_val_loss, val_loss,
                     val_loss > health->first_val_loss ? ", so the model is worse: try fewer --steps or a lower --lr"
                                                       : "");
-    Path latest = path_join(run.text, "latest"); /* which a file system without links goes without */
+    Path latest = path_join(run.text, "latest"); /* absent on a file system without links */
     if (trainer->step == trainer->settings->steps)
         journal_say(journal, "finished in %s; the model is in %s",
                     text_duration(clock_seconds() - trainer->started_at).text,

@@ -4,7 +4,7 @@
 #include "base/stop.h"
 #include "base/text.h"
 
-/* The first work of each kind speaks early, since the user has nothing yet to judge the silence by. */
+/* The first piece of work of each kind reports early, since the user does not yet know how long to expect. */
 enum { FIRST_SILENCE = 3, LATER_SILENCE = 30 }; /* seconds */
 
 void pace_begin(Pace *pace, PaceKind kind, int64_t step, double flops) {

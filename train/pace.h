@@ -5,7 +5,7 @@
 
 typedef enum { PACE_STEP, PACE_VALIDATION, PACE_HELLASWAG, PACE_SAMPLES, PACE_KINDS } PaceKind;
 
-/* Starts zeroed, with the first two set. */
+/* Starts zeroed, except for `journal` and `steps`. */
 typedef struct {
     Journal *journal;
     int steps; /* of the whole run */
@@ -17,7 +17,7 @@ typedef struct {
     bool has_begun[PACE_KINDS];
 } Pace;
 
-/* Work of so many floating-point operations begins. With 0 for unknown, nothing is said of it. */
+/* Starts timing a piece of work of `flops` operations. Give 0 if that is unknown, and no progress is reported. */
 void pace_begin(Pace *pace, PaceKind kind, int64_t step, double flops);
-/* A Device's watch, whose context is a Pace. It fails once a signal has waited long enough. */
+/* Serves as a Device's `watch` callback, with a Pace as its context. It fails once a signal has waited long enough. */
 Status pace_watch(void *pace, const Op *finished);

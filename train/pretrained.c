@@ -6,7 +6,8 @@
 static Status check_agrees(const char *name, const Source *source, const Tokenizer *own) {
     AUTO(tokenizer_close) Tokenizer *named = NULL;
     Status opened = source_open_tokenizer_for(name, source, &named);
-    /* A resume needs nothing from that folder, of which an earlier ingot may have read less than this one does. */
+    /* A resume needs nothing from the --tokenizer folder. An earlier ingot may have read less of that folder than this
+     * one does, so it need only agree in its merges, and need not open at all. */
     if (source_is_resumed(source) && opened != OK) notice("%s; the checkpoint's tokenizer is used", status_message());
     if (source_is_resumed(source) && (opened != OK || tokenizer_has_merges_of(own, named))) return OK;
     TRY(opened);
@@ -15,7 +16,7 @@ static Status check_agrees(const char *name, const Source *source, const Tokeniz
                       tokenizer_name(own), source_tokenizer_folder(source));
 }
 
-/* Tokens are often added to a model's tokenizer with no row for them, which is harmless until a text has one. */
+/* Tokenizers often have added tokens with no embedding in the model, which is harmless until a text contains one. */
 static Status check_fits(const Tokenizer *tokenizer, bool needs_end_of_text, int vocab) {
     int needed =
         (int)larger(tokenizer_ordinary_size(tokenizer), needs_end_of_text ? tokenizer_end_of_text(tokenizer) + 1 : 0);

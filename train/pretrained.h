@@ -1,4 +1,4 @@
-/* What train, sample and eval share when they start: the tokenizer to use, and a given model's weights. */
+/* What train, sample and eval share when they start: the choice of tokenizer and of row length. */
 #pragma once
 #include "checkpoints/source.h"
 #include "train/settings.h"

@@ -7,7 +7,7 @@
 #include "train/settings.h"
 
 typedef struct {
-    const json_t *saved; /* the `data` of the checkpoint being resumed, until the rows are cut; else NULL */
+    const json_t *saved; /* the `data` of the checkpoint being resumed, until run_data_cut_rows; else NULL */
     DataRules rules;
     double val_fraction; /* of the text, if any is held out */
     Selection selection;
@@ -22,5 +22,5 @@ Status run_data_open(RunData *data, const Settings *settings, const Tokenizer *t
 Status run_data_cut_rows(RunData *data, const Settings *settings);
 void run_data_close(RunData *data);
 
-/* What a checkpoint keeps, to be given back as `saved`. */
+/* Returns what a checkpoint keeps about the data. A resume gives it back to run_data_open as `saved`. */
 json_t *run_data_describe(const RunData *data);

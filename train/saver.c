@@ -23,7 +23,10 @@ void saver_close(Saver *saver) {
     json_decref(saver->snapshot.trainer);
     if (!saver->copies) return;
     const Backend *backend = saver->model->device->backend;
-    backend->unpin ? backend->unpin(saver->copies) : memory_unmap(saver->copies, saver->copied_bytes);
+    if (backend->unpin)
+        backend->unpin(saver->copies);
+    else
+        memory_unmap(saver->copies, saver->copied_bytes);
 }
 
 static Status take_snapshot(Saver *saver, int64_t step) {
@@ -36,9 +39,14 @@ static Status take_snapshot(Saver *saver, int64_t step) {
         vectors[i] = saver->copies + (ranks_is_first() ? i * model->params.elements : 0);
         TRY(model_gather(model, spaces[i], vectors[i]));
     }
-    saver->snapshot =
-        (Snapshot){step,       &model->config,           &model->params,          saver->tokenizer,
-                   vectors[0], {vectors[1], vectors[2]}, saver->snapshot.trainer, .generation = saver->generation};
+    saver->snapshot = (Snapshot){.step = step,
+                                 .config = &model->config,
+                                 .params = &model->params,
+                                 .tokenizer = saver->tokenizer,
+                                 .weights = vectors[0],
+                                 .moments = {vectors[1], vectors[2]},
+                                 .trainer = saver->snapshot.trainer,
+                                 .generation = saver->generation};
     return OK;
 }
 
@@ -61,7 +69,8 @@ Status saver_save(Saver *saver, int64_t step, json_t *state, int keep) {
     TRY(saver_wait(saver));
     json_decref(saver->snapshot.trainer);
     saver->snapshot.trainer = json_incref(state);
-    saver->keep = keep, saver->started_at = start;
+    saver->keep = keep;
+    saver->started_at = start;
     TRY(take_snapshot(saver, step));
     saver->stalled = clock_seconds() - start;
     if (!ranks_is_first()) return OK;

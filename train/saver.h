@@ -25,8 +25,9 @@ typedef struct {
 Status saver_open(Saver *saver);
 void saver_close(Saver *saver);
 
-/* Every rank calls this together. It first waits for the save before. `state` has the trainer's keys. */
+/* Waits for the previous save, then saves `step`. `state` holds the trainer's keys for trainer.json, and `keep` is how
+ * many checkpoints to keep, or 0 for all. Every rank calls this together. */
 Status saver_save(Saver *saver, int64_t step, json_t *state, int keep);
-/* These report a save in the background, or its failure: if it has ended, and when it does. */
+/* These announce a background save that has ended, or return its failure. Only saver_wait blocks until it ends. */
 Status saver_poll(Saver *saver);
 Status saver_wait(Saver *saver);

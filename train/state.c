@@ -6,14 +6,14 @@
 #include "base/memory.h"
 #include "train/trainer.h"
 
-/* All that rounding depends on, besides the machine. */
+/* Describes everything that rounding depends on, besides the machine. */
 static json_t *describe_arithmetic(const Trainer *trainer) {
     const Model *model = &trainer->model;
     return json_sprintf("%d x %s in %s at batch %d", ranks()->count, model->device->kind == DEVICE_CPU ? "CPU" : "GPU",
                         PRECISION_NAMES[model->precision], trainer->plan.request.rows);
 }
 
-/* Each fp8 scale as [inverse, remembered]. The rest of its record is empty between steps. */
+/* Saves each fp8 scale as [inverse, remembered]. Its other fields are empty between steps. */
 static Status save_scales(Trainer *trainer, json_t *state) {
     Fp8Scale *scales = trainer->plan.scales;
     if (!scales) return OK;
@@ -35,7 +35,8 @@ static Status restore_scales(Trainer *trainer, const json_t *list) {
         double inverse, remembered;
         if (json_unpack(json_array_get(list, scale - scales), "[FF]", &inverse, &remembered))
             return fail("the checkpoint's fp8 scales are not valid");
-        scale->inverse = (float)inverse, scale->remembered = (float)remembered;
+        scale->inverse = (float)inverse;
+        scale->remembered = (float)remembered;
     }
     return model_import(&trainer->model, SPACE_SCALES, scales);
 }

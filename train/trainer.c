@@ -22,12 +22,14 @@ static Status choose_config(Settings *settings, const Source *source, int vocab,
     TRY(check_size("layers", whole ? asked.layers : settings->layers, config->layers));
     TRY(check_size("heads", whole ? asked.heads : settings->heads, config->heads));
     TRY(check_size("width", whole ? asked.width : settings->width, config->width));
-    settings->layers = config->layers, settings->heads = config->heads, settings->width = config->width;
+    settings->layers = config->layers;
+    settings->heads = config->heads;
+    settings->width = config->width;
     if (!source) settings->seq = config->context;
     return settings->seq ? choose_seq(settings, config) : OK;
 }
 
-/* Fine-tuning takes its shape from the size of the data. Any other run's is checked before the data is read. */
+/* Fine-tuning takes its shape from the size of the data. Any other run's shape is checked before the data is read. */
 static Status open_data(Trainer *trainer, const Checkpoint *checkpoint, const Config *config) {
     Settings *settings = trainer->settings;
     RunData *data = &trainer->data;
@@ -83,8 +85,11 @@ Status trainer_open(Trainer *trainer, const Checkpoint *checkpoint) {
     if (settings->hellaswag && !settings->val_every) notice("with --val-every 0, --hellaswag is never scored");
     TRY(compile(trainer, checkpoint));
     trainer->health.vocab = config.vocab;
-    trainer->saver = (Saver){trainer->folder->path.text, trainer->journal, &trainer->model,
-                             .tokenizer = trainer->tokenizer, .generation = &trainer->generation};
+    trainer->saver = (Saver){.run = trainer->folder->path.text,
+                             .journal = trainer->journal,
+                             .model = &trainer->model,
+                             .tokenizer = trainer->tokenizer,
+                             .generation = &trainer->generation};
     TRY(saver_open(&trainer->saver));
     TRY(source ? load_weights(&trainer->model, source) : model_initialise(&trainer->model, settings->seed));
     return checkpoint->step ? trainer_restore(trainer, checkpoint) : trainer_name_run(trainer);

@@ -11,7 +11,7 @@
 #include "train/settings.h"
 
 typedef struct {
-    const PinnedFolder *folder; /* the run's, which is written only through its path */
+    const PinnedFolder *folder; /* the run folder; write to it only through folder->path */
     Settings *settings;
     json_t *saved_settings; /* what checkpoints keep of them */
     Journal *journal;
@@ -20,7 +20,7 @@ typedef struct {
     Generation generation;
     Rules rules;
     RunData data;
-    int64_t spread_val_tokens; /* that a validation takes without --val-tokens, unless it is the last */
+    int64_t spread_val_tokens; /* how many tokens each validation but the last takes, without --val-tokens */
     Prompts prompts;
     Sampler *sampler;     /* may be NULL */
     Hellaswag *hellaswag; /* may be NULL */
@@ -47,5 +47,5 @@ Status trainer_run(Trainer *trainer);
 Status trainer_name_run(Trainer *trainer);
 /* Starts a save through the saver. */
 Status trainer_save(Trainer *trainer);
-/* All but the weights. */
+/* Restores the optimizer, the fp8 scales, the step and the rest of the trainer's state, but not the weights. */
 Status trainer_restore(Trainer *trainer, const Checkpoint *checkpoint);
