@@ -8,12 +8,15 @@
 #include "model/plan_cache.h"
 #include "report/records.h"
 
-enum { CPU_BATCH_TOKENS = 2048 }; /* more is no faster there */
+enum { CPU_BATCH_TOKENS = 2048 }; /* a larger micro-batch is no faster on a CPU */
 
 static void print_result(json_t *record, bool json) {
     AUTO_FREE char *words = evaluation_words(record);
     progress_clear();
-    json ? record_print(record, stdout) : (void)puts(words);
+    if (json)
+        record_print(record, stdout);
+    else
+        puts(words);
     json_decref(record);
 }
 
@@ -25,7 +28,8 @@ static Status plan_rows(PlanCache *plans, const Settings *settings, const Loader
     for (int rows = settings->batch ? settings->batch : usual;; rows /= 2) {
         model_forget_plans(model);
         if (loader) {
-            *request = (Request){(int)smaller(rows, loader_epoch_rows(loader)), settings->seq, .losses = true};
+            *request =
+                (Request){.rows = (int)smaller(rows, loader_epoch_rows(loader)), .seq = settings->seq, .losses = true};
             TRY(plan_cache_reserve(plans, request));
         }
         if (hellaswag) TRY(hellaswag_plan(hellaswag, rows));
@@ -54,11 +58,7 @@ static Status open_data(const Settings *settings, const Loaded *loaded, Dataset 
     TRY(select_for_evaluation(settings->data, &search, &selection));
     selection_notice(&selection);
     if (settings->field_is_given) TRY(selection_check_field(&selection, settings->field, NULL));
-    DatasetSettings opening = {
-        .reading = {.rules = RULES_OF_TODAY, .field = settings->field, .tokenizer = loaded->tokenizer},
-        .vocab = loaded->model.config.vocab,
-        .takes_characters = source_trainer_state(loaded->source) != NULL};
-    TRY(dataset_open(selection.val, &opening, data));
+    TRY(open_dataset_for(loaded->source, loaded->tokenizer, selection.val, settings->field, data));
     compare_with_run(settings, loaded->source, selection.val);
     bool found_records = dataset_has_records(*data);
     return settings->field_is_given ? selection_check_field(&selection, settings->field, &found_records) : OK;
@@ -93,8 +93,10 @@ Status command_eval(Options *options) {
         const Plan *plan;
         TRY(plan_cache_get(&plans, &request, &plan));
         TRY(evaluate_loss(model, plan, loader, (ValExtent){.most_tokens = settings->val_tokens}, &record));
-        if (json_is_null(json_object_get(record, "loss")))
-            return json_decref(record), fail("cannot evaluate: the model's logits are not finite");
+        if (json_is_null(json_object_get(record, "loss"))) {
+            json_decref(record);
+            return fail("cannot evaluate: the model's logits are not finite");
+        }
         print_result(record, options->json);
     }
     if (hellaswag) {

@@ -22,3 +22,11 @@ void loaded_close(Loaded *loaded) {
     tokenizer_close(&loaded->tokenizer);
     source_close(&loaded->source);
 }
+
+Status open_dataset_for(const Source *source, const Tokenizer *tokenizer, const Input *files, const char *field,
+                        Dataset **data) {
+    DatasetSettings opening = {.reading = {.rules = RULES_OF_TODAY, .field = field, .tokenizer = tokenizer},
+                               .vocab = source_config(source)->vocab,
+                               .takes_characters = source_trainer_state(source) != NULL};
+    return dataset_open(files, &opening, data);
+}

@@ -1,6 +1,7 @@
-/* The model that --from names, for sample and eval. Its plans are made between the two calls. */
+/* The model that --from names. Call loaded_open, make the model's plans, then call loaded_read_weights. */
 #pragma once
 #include "cli/options.h"
+#include "data/dataset.h"
 #include "model/placement.h"
 #include "train/pretrained.h"
 
@@ -10,7 +11,12 @@ typedef struct {
     Model model;
 } Loaded;
 
-/* Also fills in the options' seq. Close it even if this fails. */
+/* Opens the source, its tokenizer and an empty model, and fills in the options' seq. Close it even if this fails. */
 Status loaded_open(Loaded *loaded, Options *options);
+/* Decides which blocks stay on the device, allocates the model and reads its weights. */
 Status loaded_read_weights(Loaded *loaded);
 void loaded_close(Loaded *loaded);
+
+/* Opens a growable array of files as a dataset for the source's model, whose vocabulary its ids must fit. */
+Status open_dataset_for(const Source *source, const Tokenizer *tokenizer, const Input *files, const char *field,
+                        Dataset **data);

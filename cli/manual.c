@@ -46,8 +46,11 @@ static void man_option(FILE *to, const Option *option) {
     roff_line(to, title);
     roff_line(to, option->help);
     const char *separator = ".br\nIn: ";
-    for (CommandId id = 0; id < COMMAND_COUNT; id++)
-        if (option_serves(option, id)) fprintf(to, "%s%s", separator, COMMANDS[id].name), separator = ", ";
+    for (CommandId id = 0; id < COMMAND_COUNT; id++) {
+        if (!option_serves(option, id)) continue;
+        fprintf(to, "%s%s", separator, COMMANDS[id].name);
+        separator = ", ";
+    }
     fputs(".\n", to);
 }
 

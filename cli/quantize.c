@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "checkpoints/formats/quantized.h"
 #include "cli/commands.h"
+#include "cli/loaded.h"
 #include "data/selection.h"
-#include "train/pretrained.h"
 
 enum { BATCH_TOKENS = 1024, MOST_BATCHES = 16 };
 
@@ -16,10 +16,7 @@ static Status open_data(const Settings *settings, const Tokenizer *tokenizer, co
                                 .search = {.rules = RULES_OF_TODAY, .field = settings->field, .with_shards = true}};
     TRY(select_for_training(&request, &selection));
     selection_notice(&selection);
-    DatasetSettings opening = {.reading = {.rules = RULES_OF_TODAY, .field = settings->field, .tokenizer = tokenizer},
-                               .vocab = source_config(source)->vocab,
-                               .takes_characters = source_trainer_state(source) != NULL};
-    TRY(dataset_open(selection.train, &opening, data));
+    TRY(open_dataset_for(source, tokenizer, selection.train, settings->field, data));
     bool found_records = dataset_has_records(*data);
     return settings->field_is_given ? selection_check_field(&selection, settings->field, &found_records) : OK;
 }

@@ -39,7 +39,8 @@ static Status print_news(void *context) {
         const Sample *sample = &printer->samples[printer->current];
         if (!printer->json) print_growth(printer, sample);
         if (!sample->finish) break;
-        printer->begun = false, printer->tokens_taken = 0;
+        printer->begun = false;
+        printer->tokens_taken = 0;
         json_auto_t *record = printer->json ? sample_record(printer->prompts, sample) : NULL;
         if (record) record_print(record, stdout);
     }
@@ -55,7 +56,7 @@ static Status plan_rows(Sampler *sampler, Model *model, int batch) {
     }
 }
 
-/* Makes a model's setting the value of the option that means the same, unless the user has given that. */
+/* Sets the option `name` from the model's generation setting `key`, unless the user has given that option. */
 static Status take_default(Options *options, const Generation *generation, const char *key, const char *name) {
     const json_t *value = generation_value(generation, key);
     if (!value || options_given(options, name)) return OK;
@@ -87,8 +88,8 @@ Status command_sample(Options *options) {
     if (options->prompts_file) TRY(prompts_read(options->prompts_file, &settings->sampling.prompts));
     AUTO(loaded_close) Loaded loaded = {0};
     TRY(loaded_open(&loaded, options));
-    const Generation none = {0},
-                     *generation = options->ignore_generation_config ? &none : source_generation(loaded.source);
+    const Generation none = {0};
+    const Generation *generation = options->ignore_generation_config ? &none : source_generation(loaded.source);
     AUTO(rules_close) Rules rules = rules_open(generation, loaded.tokenizer, loaded.model.config.vocab);
     if (follow_generation(options, generation, loaded.model.config.context, &rules))
         return fail("%s; --ignore-generation-config samples without the model's settings", status_message());
@@ -100,7 +101,7 @@ Status command_sample(Options *options) {
     TRY(loaded_read_weights(&loaded));
     TRY(sampler_bind(sampler, NULL));
 
-    Printer printer = {&prompts, sampler_samples(sampler), .json = options->json};
+    Printer printer = {.prompts = &prompts, .samples = sampler_samples(sampler), .json = options->json};
     Padding padding;
     Status status = sampler_run(sampler, settings->seed, print_news, &printer, &padding);
     arrfree(printer.pending);

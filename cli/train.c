@@ -44,7 +44,7 @@ static Status train_in(const char *run, const PinnedFolder *folder, Options *opt
     return status;
 }
 
-/* Ranks that the launcher left free to use every core share them out. */
+/* If the launcher bound the ranks to no cores, those on one machine divide its cores evenly. */
 static Status join_ranks(const Settings *settings) {
     TRY(ranks_join(settings->rank_timeout));
     if (!settings->machine.threads && !getenv("OMP_NUM_THREADS") &&

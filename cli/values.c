@@ -23,7 +23,7 @@ static Status set_word(const Option *option, int *value, const char *text) {
     return fail_usage("--%s takes %s, not '%s'", option->name, words, text);
 }
 
-/* The factor of a size's unit, such as M, GB or GiB, moving *end past it. */
+/* Returns the multiplier of a size's unit, such as M, GB or GiB, and moves *end past the unit. */
 static double size_unit(char **end) {
     static const char units[] = "KMGT";
     const char *unit = **end ? strchr(units, toupper((unsigned char)**end)) : NULL;
@@ -69,8 +69,8 @@ Status option_set(const Option *option, Options *options, const char *text) {
     }
 }
 
-/* A later value replaces an earlier one. Whoever repeats one of these wants both, though, and would lose data unawares.
- */
+/* A repeated option usually replaces its earlier value. Someone who repeats one of these wants both values, though,
+ * and would lose data without noticing, so that is refused. */
 static bool takes_one_value(const Option *option) {
     return !strcmp(option->name, "field") || !strcmp(option->name, "hellaswag") || !strcmp(option->name, "prompts");
 }
@@ -86,7 +86,7 @@ Status option_take(int index, Options *options, const char *text) {
     return option_set(option, options, text);
 }
 
-/* A file's name may be any bytes, and a JSON string only UTF-8. Others are kept as {"bytes": [...]}. */
+/* A file's name may be any bytes, but a JSON string must be UTF-8. Other names are kept as {"bytes": [...]}. */
 static json_t *bytes_to_json(const char *text) {
     json_t *string = json_string(text);
     if (string) return string;
@@ -102,8 +102,8 @@ static char *bytes_from_json(const json_t *object) {
     return text;
 }
 
-/* A resume may start in another folder. The last name stays as given: it may be a glob, a link that moves on, as
- * RUN/latest does, or a link that gives a cached file its extension. */
+/* Makes the path absolute, since a resume may start in another folder. Its last component is not resolved: it may be a
+ * glob, a link whose target changes, as RUN/latest does, or a link that gives a cached file its extension. */
 static json_t *path_to_json(const char *text) {
     Path parent = path_format("%s", text), last = parent, folder;
     const char *name = basename(last.text);
