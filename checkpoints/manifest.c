@@ -52,7 +52,8 @@ Status manifest_write(const char *folder, int64_t step, json_t *trainer, const j
     Path path = path_join(folder, MANIFEST_FILE);
     AUTO_FREE char *text = json_dumps(manifest, JSON_INDENT(2));
     int sealed = (int)(strrchr(text, '"') - text);
-    AUTO_FREE char *seal = seal_of(text, sealed), *whole = memory_format("%.*s%s", sealed, text, seal);
+    AUTO_FREE char *seal = seal_of(text, sealed);
+    AUTO_FREE char *whole = memory_format("%.*s%s", sealed, text, seal);
     return file_write(path.text, whole, strlen(whole));
 }
 

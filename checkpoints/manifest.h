@@ -10,20 +10,21 @@
 /* Which files a reader needs. Each includes those before it. */
 typedef enum { NEED_TOKENIZER, NEED_WEIGHTS, NEED_EVERYTHING } Need;
 
-/* Writes trainer.json for the files now in the folder. `known` has the checksums that need no reading, by name. */
+/* Writes trainer.json for the files now in the folder. `known` maps file names to checksums that the caller already
+ * has, so that those files are not read again. */
 Status manifest_write(const char *folder, int64_t step, json_t *trainer, const json_t *known);
 json_t *manifest_checksum_json(uint64_t checksum);
 
-/* Reads trainer.json, checks its own checksum, and gives an earlier format's keys as today's. *manifest needs releasing
- * whatever the result. */
+/* Reads trainer.json, verifies its own checksum, and migrates an earlier format's keys to today's. The caller releases
+ * *manifest even if this fails. */
 Status manifest_read(const char *folder, json_t **manifest);
-/* Whether a later ingot wrote what manifest_read refused. */
+/* After manifest_read has failed, returns whether the cause is a format from a later ingot. */
 bool manifest_is_later(const json_t *manifest);
 int64_t manifest_step(const json_t *manifest);
 /* Whether two checkpoints come from one run, through any number of resumes. */
 bool manifest_is_same_run(const json_t *manifest, const json_t *other);
 
-/* Reads the needed files, and names the first that is missing or changed. */
+/* Verifies the checksums of the needed files, and names the first file that is missing or changed. */
 Status manifest_verify(const char *folder, const json_t *manifest, Need need);
-/* Whether the folder has the files listed and no others. Reads none. */
+/* Returns whether the folder has the listed files and no others. It does not read them. */
 bool manifest_lists_folder(const char *folder, const json_t *manifest);

@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 
-/* Format 1 has no id for a run, so one is made of what no resume could change. */
+/* Format 1 has no run id, so one is hashed from the data and the settings that no resume can change. */
 static json_t *derive_run_id(const json_t *manifest) {
     static const char *const fixed[] = {
         "layers", "heads",  "width",    "seq",  "tokens-per-step", "steps",        "optimizer",  "lr",
@@ -22,7 +22,7 @@ void migrate_format_1(json_t *manifest) {
     json_object_set_new(manifest, "run_id", derive_run_id(manifest));
     json_object_set_new(json_object_get(manifest, "data"), "rules", json_integer(1));
 
-    /* Format 1 does not say whether --batch was given. As a choice of ours it is kept for as long as it fits. */
+    /* Format 1 does not say whether --batch was given. It is treated as our own choice, which is kept while it fits. */
     json_t *settings = json_object_get(manifest, "settings");
     json_object_set(manifest, "batch", json_object_get(settings, "batch"));
     json_object_del(settings, "batch");

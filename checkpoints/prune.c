@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "checkpoints/steps.h"
 
-/* Links are looked for this many folders down. A run folder may be a whole project's, and each save pays for this. */
+/* Links are looked for only this many folders down, since every save searches and a run folder may hold a project. */
 enum { LINK_SEARCH_DEPTH = 2 };
 
 /* Appends the real path of whatever each link in the folder leads to. */
@@ -29,7 +29,7 @@ static bool is_linked(const char *folder, char *const *targets) {
     return false;
 }
 
-/* One that a reader holds is left for the next save. */
+/* Moves a checkpoint into `bin`. One that a reader holds is left for the next save to prune. */
 static Status discard(const char *run, int64_t step, const char *bin) {
     Path folder = steps_folder(run, step);
     AUTO(file_close_at) FILE *claim = NULL;
@@ -38,7 +38,7 @@ static Status discard(const char *run, int64_t step, const char *bin) {
     return folder_sync(run);
 }
 
-/* The keepers are read through, so that a damaged one never takes a good one's place. */
+/* The checkpoints to keep are verified in full, so that a damaged one never takes a good one's place. */
 Status prune_run(const char *run, int64_t saved, int keep, const char *bin) {
     AUTO_ARRAY int64_t *steps = NULL;
     TRY(steps_list(run, &steps));

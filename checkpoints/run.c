@@ -8,8 +8,8 @@
 
 #define LOCK_FILE ".lock"
 
-/* The kernel frees a lock after a kill. NFS shares only a file's lock between machines, and the folder's own lock still
- * holds if someone removes the file. */
+/* The kernel frees a lock after a kill. Both the lock file and the folder are locked: NFS shares only a file's lock
+ * between machines, and the folder's lock still holds if someone removes the file. */
 Status run_lock(const char *run, RunLock *lock) {
     TRY(folder_create(run));
     TRY(pinned_open(run, &lock->folder));

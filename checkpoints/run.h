@@ -30,9 +30,9 @@ void run_unlock(RunLock *lock);
 /* Removes a folder that holds nothing but its lock, left by a run that never started. */
 void run_abandon(const RunLock *lock);
 
-/* Finds the newest checkpoint whose checksums hold, with a notice naming each damaged file on the way. Fails if
- * there are checkpoints and none is good, or if the newest has a later format. Changes nothing on disk. RUN/latest
- * counts even where it is a copy, and the checkpoints of another run than that one's are passed over. */
+/* Finds the newest checkpoint whose checksums hold, with a notice naming each damaged file on the way. It fails if
+ * there are checkpoints and none is good, or if the newest has a later format, and it changes nothing on disk.
+ * RUN/latest counts even where it is a copied folder. Checkpoints from another run than latest's are skipped. */
 Status run_find_checkpoint(const char *run, Checkpoint *checkpoint);
 
 /* Reads moment 0 or 1 of one parameter at a time: open, read each, close. Weights are read through source.h. */
@@ -42,6 +42,6 @@ Status checkpoint_read_moment(const SavedMoments *moments, int moment, const Par
 void checkpoint_close_moments(SavedMoments **moments);
 
 /* Writes RUN/step-NNNNNNNN durably, points RUN/latest at it, and only then prunes to the newest `keep` (0 keeps all).
- * Another checkpoint of the same step is kept, as step-NNNNNNNN.replaced. So is one that another run wrote, that a
- * link in the run folder leads to, or that a reader holds. May be called from any thread. */
+ * A different checkpoint of the same step is kept as step-NNNNNNNN.replaced. Pruning spares a checkpoint that another
+ * run wrote, that a link in the run folder leads to, or that a reader holds. Any thread may call this. */
 Status run_save(const char *run, const Snapshot *snapshot, int keep);

@@ -28,7 +28,8 @@ static bool is_checkpoint(const char *folder) {
 
 static ForeignKind foreign_kind(Need need) { return need == NEED_TOKENIZER ? FOREIGN_TOKENIZER : FOREIGN_MODEL; }
 
-/* From a folder that the user named to the one with the files. A checkpoint of ours is verified and held. */
+/* Finds the folder with the model's files, from the one that the user named. A checkpoint of ours is
+ * verified and held. */
 static Status resolve_folder(const char *named, Need need, Source *source) {
     source->folder = path_format("%s", named);
     if (is_checkpoint(named))
@@ -46,7 +47,8 @@ static Status resolve_folder(const char *named, Need need, Source *source) {
     return OK;
 }
 
-/* A name that is no file may be a hub id, unless it looks like a mistyped path, which is the user's to keep private. */
+/* A name that is not a file may be a hub id. One that looks like a mistyped path is private, and never goes
+ * to the hub. */
 static bool is_for_the_hub(const char *name) {
     Path first = path_format("%.*s", (int)strcspn(name, "/"), name);
     return hub_is_id(name) && !path_entry_kind(first.text) &&

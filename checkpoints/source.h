@@ -5,9 +5,10 @@
 
 typedef struct Source Source;
 
-/* Checks that every parameter is there with its shape, and a checkpoint's checksums. Loads nothing. */
+/* Opens a model without loading its weights. It checks that every parameter is there in the right shape, and verifies
+ * a checkpoint's checksums. */
 Status source_open(const char *model, Source **source);
-/* The same for a checkpoint's folder whose checksums have just been checked. */
+/* Opens a checkpoint's folder like source_open, but trusts that the caller has just verified its checksums. */
 Status source_open_verified(const char *folder, Source **source);
 void source_close(Source **source);
 
@@ -15,11 +16,11 @@ const Config *source_config(const Source *source);
 const Generation *source_generation(const Source *source);
 /* Whether source_open_verified opened it, as a resume does. */
 bool source_is_resumed(const Source *source);
-/* The trainer.json of a checkpoint that source_open found, or NULL. */
+/* Returns the trainer.json of the checkpoint that source_open found, or NULL for any other model. */
 const json_t *source_trainer_state(const Source *source);
-/* The folder that has the model's own tokenizer, or NULL. */
+/* Returns the folder that has the model's own tokenizer, or NULL. */
 const char *source_tokenizer_folder(const Source *source);
-/* For a model with no tokenizer of its own: refuses it unless all that it says of its ids fits GPT-2's tokenizer. */
+/* Refuses a model with no tokenizer of its own unless its vocabulary size and special ids fit GPT-2's tokenizer. */
 Status source_check_fits_gpt2_tokenizer(const Source *source);
 /* Reads one parameter as rows x cols finite floats, or as its int8 record, and keeps none of the file resident.
  * Thread-safe. */
@@ -29,5 +30,6 @@ Status load_weights(Model *model, Source *source);
 
 /* Opens what --tokenizer names: bytes, gpt2, a folder (a run's too) or a hub id. */
 Status source_open_tokenizer(const char *name, Tokenizer **tokenizer);
-/* The same for a model, which may be NULL. Its config.json may have to say which token is end-of-text. */
+/* Opens a tokenizer for use with `model`, which may be NULL. The model's config.json may say which token is
+ * end-of-text, where the tokenizer's files do not. */
 Status source_open_tokenizer_for(const char *name, const Source *model, Tokenizer **tokenizer);

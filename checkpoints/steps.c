@@ -50,8 +50,8 @@ Status steps_read_manifest(const char *run, int64_t step, json_t **manifest) {
     return check_step(folder.text, *manifest, step);
 }
 
-/* A reader shares the lock on trainer.json, and the pruner needs it alone. Where the file system has no locks, a reader
- * that loses the race starts again. */
+/* A reader takes a shared lock on trainer.json, and the pruner an exclusive one. Where the file system has no locks, a
+ * reader that loses the race starts again. */
 bool steps_claim(const char *folder, FILE **claim) {
     *claim = fopen(path_join(folder, MANIFEST_FILE).text, "r+e");
     return !*claim || !flock(fileno(*claim), LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK;
@@ -70,7 +70,8 @@ static Status hold_and_read(const char *folder, Checkpoint *checkpoint) {
 /* Holds what the name leads to now, without verifying its files. */
 static Status hold_target(const char *named, Checkpoint *checkpoint) {
     for (Path tried = {""}, target;; tried = target) {
-        /* A link that a save has just moved on from leads nowhere, and a second look finds the new one. */
+        /* realpath fails if a save moves the link and prunes its old target meanwhile. A second try finds
+         * the new one. */
         if (!realpath(named, target.text) && !realpath(named, target.text)) /* NOLINT(misc-redundant-expression) */
             return fail_errno("cannot read %s", named);
         if (!strcmp(target.text, tried.text)) return FAILED;
@@ -88,7 +89,7 @@ typedef struct {
     Path folder;
 } Candidate;
 
-/* The step folders, newest first, and among them RUN/latest where that is none of them. */
+/* Lists the step folders, newest first. RUN/latest is inserted at its step if it is none of those folders. */
 static Status list_candidates(const char *run, const Checkpoint *latest, Candidate **candidates) {
     AUTO_ARRAY int64_t *steps = NULL;
     TRY(steps_list(run, &steps));

@@ -17,21 +17,23 @@ void checkpoint_close(Checkpoint *checkpoint);
 static inline const char *steps_moment_prefix(int moment) { return moment ? "moment2." : "moment1."; }
 
 Path steps_name(int64_t step);
-/* The step that has exactly this name, or -1. */
+/* Returns the step whose folder has exactly this name, or -1. */
 int64_t steps_number(const char *name);
 Path steps_folder(const char *run, int64_t step);
 
-/* The steps that have a folder of exactly that name, newest first, as an AUTO_ARRAY. */
+/* Lists the steps that have a folder in the run, newest first, in an AUTO_ARRAY. */
 Status steps_list(const char *run, int64_t **steps);
-/* manifest_read, which also refuses a folder that was renamed from another step. */
+/* Reads a step's manifest like manifest_read, and also refuses a folder that was renamed from another step. */
 Status steps_read_manifest(const char *run, int64_t step, json_t **manifest);
 
 /* These two hold and verify a checkpoint, which then stays whole until it is closed, even in a run that is pruning. */
 
-/* run_find_checkpoint for a reader that needs only some of the files. */
+/* Works like run_find_checkpoint, but verifies only the files that the reader needs. */
 Status steps_find_newest(const char *run, Need need, Checkpoint *checkpoint);
-/* The checkpoint in a folder of any name. A link, as RUN/latest is, is followed once, so all files are of one step. */
+/* Opens the checkpoint in a folder of any name. A link such as RUN/latest is resolved once, so that all the files come
+ * from one step. */
 Status steps_open_folder(const char *folder, Need need, Checkpoint *checkpoint);
 
-/* For the pruner: fails if a reader holds the checkpoint. Otherwise readers wait until *claim is closed. */
+/* Claims a checkpoint for pruning. Returns false if a reader holds it; otherwise readers wait until
+ * *claim is closed. */
 bool steps_claim(const char *folder, FILE **claim);

@@ -74,7 +74,7 @@ Status config_json_read(const char *folder, Config *config) {
     return read_keys(json, config) ? fail_within("%s", path.text) : OK;
 }
 
-/* The shortest decimal that gives the float back: 1e-05 and not 9.99999974737875e-06. */
+/* Returns the shortest decimal that reads back as the same float: 1e-05 and not 9.99999974737875e-06. */
 static double shortest_decimal(float value) {
     for (int digits = 1;; digits++) {
         AUTO_FREE char *text = memory_format("%.*g", digits, value);

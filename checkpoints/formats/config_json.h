@@ -6,7 +6,7 @@
 
 #define CONFIG_FILE "config.json"
 
-/* Refuses, by key, a configuration whose maths is not GPT-2's. */
+/* Reads the folder's config.json. One whose maths is not GPT-2's is refused, with the name of the key at fault. */
 Status config_json_read(const char *folder, Config *config);
-/* `token_ids` is an object of keys such as eos_token_id, or NULL. */
+/* Writes the folder's config.json. `token_ids` is an object of keys such as eos_token_id, or NULL. */
 Status config_json_write(const char *folder, const Config *config, json_t *token_ids);

@@ -1,7 +1,5 @@
 #include "checkpoints/formats/foreign.h"
 
-#include <fnmatch.h>
-
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -11,7 +9,7 @@
 /* In a folder, the first row that matches any file is the one reported. */
 static const struct {
     ForeignKind kind;
-    const char *pattern, *format, *way_on;
+    const char *pattern, *format, *advice;
 } FORMATS[] = {
     {FOREIGN_MODEL, "adapter_@(config.json|model.*)", "part of a LoRA or other PEFT adapter",
      "merge it into its base model with peft's merge_and_unload, and write that with save_pretrained"},
@@ -32,8 +30,8 @@ static const struct {
 };
 
 static Status refuse_as(int row, const char *path, ForeignKind kind) {
-    if (FORMATS[row].kind != kind || fnmatch(FORMATS[row].pattern, basename(path), FNM_EXTMATCH)) return OK;
-    return fail("%s is %s, which ingot does not read; %s", path, FORMATS[row].format, FORMATS[row].way_on);
+    if (FORMATS[row].kind != kind || !path_name_matches(path, FORMATS[row].pattern)) return OK;
+    return fail("%s is %s, which ingot does not read; %s", path, FORMATS[row].format, FORMATS[row].advice);
 }
 
 Status foreign_refuse_file(const char *path, ForeignKind kind) {

@@ -1,4 +1,4 @@
-/* Models and tokenizers in formats that ingot does not read. A refusal names the format and the way on. */
+/* Models and tokenizers in formats that ingot does not read. A refusal names the format and says what to do instead. */
 #pragma once
 #include "base/status.h"
 

@@ -10,12 +10,12 @@ typedef enum {
     ACCEPTED,          /* implemented, or without effect on the tokens unless a refused key is set too */
     REFUSED,           /* changes the tokens */
     REFUSED_IF_GREEDY, /* changes them only at temperature 0 */
-    REFUSED_IF_DRAWN   /* changes them only above it */
+    REFUSED_IF_DRAWN   /* changes them only above temperature 0 */
 } Support;
 
 #define OFF(values) "[" values ", null]"
 
-/* The keys of transformers' GenerationConfig that bear on the tokens, each with the values that leave it off. */
+/* The keys of transformers' GenerationConfig that affect the tokens, each with the values that turn it off. */
 static const struct {
     KeyRule off;
     Support support;
@@ -141,8 +141,8 @@ Token *generation_ids(const Generation *generation, const char *key, int vocab) 
 
 Token *generation_end_ids(const Generation *generation, const Tokenizer *tokenizer, int vocab) {
     Token *ids = generation_ids(generation, "eos_token_id", vocab);
-    /* Giving a tokenizer a new eos_token leaves the old id in the model's config, and the model then ends on the new.
-     */
+    /* Giving a tokenizer a new eos_token leaves the old id in the model's config, while the model learns to end on the
+     * new one. So the tokenizer's end-of-text ends a sample too. */
     bool never_ends = json_is_null(json_object_get(generation->keys, "eos_token_id"));
     if (!never_ends && tokenizer_end_of_text(tokenizer) < vocab) arrput(ids, tokenizer_end_of_text(tokenizer));
     return ids;
@@ -156,7 +156,8 @@ Status generation_check_implemented(const Generation *generation, bool greedy) {
     return OK;
 }
 
-/* Leaves a key that holds an id of the vocabulary. Else it gets `fallback`, or goes if that is none either. */
+/* Sets the key to its first id that is in the vocabulary, or else to `fallback`, and returns that id. If the fallback
+ * is not in the vocabulary either, it removes the key and returns -1. */
 static int settle_id(json_t *object, const char *key, int fallback, int vocab) {
     AUTO_ARRAY Token *ids = ids_within(object, key, vocab);
     int id = ids ? ids[0] : fallback < vocab ? fallback : -1;
@@ -180,8 +181,9 @@ static void add_end_id(Generation *generation, Token end_of_text, int vocab) {
     json_object_set_new(generation->token_ids, "eos_token_id", json_integer(end_of_text));
 }
 
-/* With no length of its own, a pipeline asks for 256 new tokens, and fails at the first position past the context. From
- * GPT-2's context up, that leaves room for a prompt, and a max_length would only draw warnings. */
+/* If the model sets no length, a transformers pipeline asks for 256 new tokens and fails at the first position past the
+ * context. A context of GPT-2's size or more holds those and a prompt, so there a max_length would
+ * only draw warnings. */
 static void limit_length(Generation *generation, int context) {
     if (json_number_value(generation_value(generation, "max_new_tokens")) >= context)
         json_object_del(generation->keys, "max_new_tokens");

@@ -31,7 +31,7 @@ static Status read_llmc_header(const StoredFile *file, LlmcHeader *header, Confi
     return header->padded_vocab >= header->vocab ? OK : fail("%s: the padded vocabulary is too small", path);
 }
 
-/* The parameter at a position in llm.c's order, which has all layers of one kind together. */
+/* Returns our index of the parameter at `position` in llm.c's order, which groups by kind and then by layer. */
 static int llmc_param_at(int position, int layers) {
     int within = position - PARAM_FIRST_BLOCK;
     if (within < 0 || within >= layers * BLOCK_PARAMS) return position;
@@ -51,7 +51,8 @@ Status layout_open_llmc(const char *path, Layout *layout) {
         int index = llmc_param_at(position, header.layers);
         const Param *param = &layout->params.list[index];
         bool transposed = param->role == ROLE_MATRIX || param->role == ROLE_PROJECTION;
-        layout->stored[index] = (Stored){layout->file, offset, type, transposed};
+        layout->stored[index] =
+            (Stored){.file = layout->file, .offset = offset, .type = type, .transposed = transposed};
         offset += (index == PARAM_TOKENS ? header.padded_vocab : param->rows) * param->cols * stored_type_bytes(type);
     }
     if (offset == layout->file->size) return OK;

@@ -44,7 +44,8 @@ static bool is_of_another_head(const char *name) {
     return fnmatch("?(*.)@(transformer|h|wte|wpe|ln_f|lm_head).*", name, FNM_EXTMATCH) != 0;
 }
 
-/* Any other tensor that is no parameter must be a mask or a copy of the embedding; else ours would be another model. */
+/* A tensor that is not a parameter must be an attention mask or a copy of the embedding. Anything else means that the
+ * file holds a different model from the one that we would run. */
 static Status check_spare_tensor(const Layout *layout, const SafeTensor *tensor) {
     const char *path = tensor->file->path.text, *name = tensor->key;
     if (!fnmatch("*.attn.bias", name, 0) || !fnmatch("*.attn.masked_bias", name, 0)) return OK;
@@ -96,7 +97,8 @@ Status layout_open_hugging_face(const char *folder, Layout *layout) {
     if (layout->config.quantization) params_make_records(&layout->params, sizeof(float));
     layout->parts = memory_zeroed(arrlen(layout->params.list), sizeof *layout->parts);
     EACH (param, layout->params.list) {
-        Stored *stored = arraddnptr(layout->stored, 1), *parts = layout->parts[param - layout->params.list];
+        Stored *stored = arraddnptr(layout->stored, 1);
+        Stored *parts = layout->parts[param - layout->params.list];
         if (!param->record_bytes) TRY(locate_param(layout, folder, param, false, used, stored));
         for (Int8Part which = 0; param->record_bytes && which < INT8_PARTS; which++) {
             Param part = int8_part(param, which);

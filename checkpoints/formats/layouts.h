@@ -15,7 +15,7 @@ typedef struct {
     StoredFile *file;            /* or llm.c's one file */
 } Layout;
 
-/* Each fills a zeroed Layout, which needs closing whatever the result. */
+/* Each fills a zeroed Layout. Close it even if they fail. */
 Status layout_open_hugging_face(const char *folder, Layout *layout);
 Status layout_open_llmc(const char *path, Layout *layout);
 void layout_close(Layout *layout);

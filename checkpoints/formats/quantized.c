@@ -18,11 +18,15 @@ static Status write_files(const char *folder, const Config *config, const Params
     AUTO_ARRAY OutgoingTensor *tensors = NULL;
     EACH (param, params->list) {
         const float *start = weights + param->offset;
-        if (!param->record_bytes) arrput(tensors, ((OutgoingTensor){WEIGHTS_PREFIX, *param, STORED_F32, start}));
+        if (!param->record_bytes)
+            arrput(tensors,
+                   ((OutgoingTensor){.prefix = WEIGHTS_PREFIX, .param = *param, .type = STORED_F32, .values = start}));
         for (Int8Part which = 0; param->record_bytes && which < INT8_PARTS; which++) {
             Param part = int8_part(param, which);
-            arrput(tensors, ((OutgoingTensor){WEIGHTS_PREFIX, part, stored_type_of_part(which),
-                                              (const char *)start + part.offset}));
+            arrput(tensors, ((OutgoingTensor){.prefix = WEIGHTS_PREFIX,
+                                              .param = part,
+                                              .type = stored_type_of_part(which),
+                                              .values = (const char *)start + part.offset}));
         }
     }
     uint64_t checksum;
@@ -37,7 +41,7 @@ static Status move_file(const char *name, const char *from, const char *to) {
     return rename(path_join(from, name).text, path.text) ? fail_errno("cannot create %s", path.text) : OK;
 }
 
-/* Without its config a folder is no model, so that goes last. */
+/* A folder does not open as a model without its config.json, so that file is moved last. */
 static Status move_files(const char *from, const char *to) {
     AUTO_STRINGS char **names = NULL;
     TRY(folder_list(from, &names));

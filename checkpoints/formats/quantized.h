@@ -4,7 +4,7 @@
 
 /* Refuses a folder that has something in it. */
 Status quantized_check_folder(const char *folder);
-/* `weights` is the flat vector that `params` lays out with fp32 elements. The folder opens as a model only once it is
- * whole. `tokenizer` may be NULL. */
+/* Writes the model into an empty or new folder, which opens as a model only once it is complete. `weights` is the flat
+ * vector that `params` lays out, with offsets counted in floats. `tokenizer` may be NULL. */
 Status quantized_write(const char *folder, const Config *config, const Params *params, const float *weights,
                        const Tokenizer *tokenizer, const Generation *generation);

@@ -241,6 +241,9 @@ Status safetensors_write(const char *path, const Params *params, const NamedVect
     AUTO_ARRAY OutgoingTensor *tensors = NULL;
     for (const NamedVector *vector = vectors; vector < vectors + count; vector++)
         EACH (param, params->list)
-            arrput(tensors, ((OutgoingTensor){vector->prefix, *param, STORED_F32, vector->values + param->offset}));
+            arrput(tensors, ((OutgoingTensor){.prefix = vector->prefix,
+                                              .param = *param,
+                                              .type = STORED_F32,
+                                              .values = vector->values + param->offset}));
     return safetensors_write_tensors(path, tensors, checksum);
 }

@@ -22,13 +22,15 @@ typedef struct {
 Status safetensors_add_file(Safetensors *set, const char *path);
 void safetensors_close(Safetensors *set);
 
-/* NULL where there is none. */
+/* Returns the tensor whose name is `prefix` followed by `name`, or NULL. */
 const SafeTensor *safetensors_find(const Safetensors *set, const char *prefix, const char *name);
-/* Refuses a tensor that is not in the parameter's shape, or not F32, F16 or BF16; or for the second, not I8. */
+/* These say where a parameter's values lie, and refuse a tensor of another shape. The first accepts F32, F16 and BF16,
+ * and the second only I8. */
 Status safetensors_locate(const SafeTensor *tensor, const Param *param, Stored *stored);
 Status safetensors_locate_int8(const SafeTensor *tensor, const Param *param, Stored *stored);
 
-/* The files that an index names, each once, as an AUTO_STRINGS array. None can lie outside the index's folder. */
+/* Lists the files that an index names, each once, in an AUTO_STRINGS array. It refuses any outside
+ * the index's folder. */
 Status safetensors_list_shards(const char *index_path, char ***names);
 
 typedef struct {
@@ -38,7 +40,8 @@ typedef struct {
     const void *values;
 } OutgoingTensor;
 
-/* Streams a growable array of tensors to a durable file, hashing on the way. Refuses what is not finite. */
+/* Writes a growable array of tensors, syncs the file and gives its XXH3 checksum. It refuses values that are not
+ * finite. */
 Status safetensors_write_tensors(const char *path, const OutgoingTensor *tensors, uint64_t *checksum);
 
 /* A flat vector laid out by the parameter table, and what goes before its tensors' names. */
@@ -47,6 +50,6 @@ typedef struct {
     const float *values;
 } NamedVector;
 
-/* The same for each parameter of each vector, as F32 without padding. */
+/* Writes each parameter of each vector as an F32 tensor without its padding, through safetensors_write_tensors. */
 Status safetensors_write(const char *path, const Params *params, const NamedVector *vectors, int count,
                          uint64_t *checksum);

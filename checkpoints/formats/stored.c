@@ -1,6 +1,5 @@
 #include "checkpoints/formats/stored.h"
 
-#include <fcntl.h>
 #include <float.h>
 #include <math.h>
 #include <sys/stat.h>
@@ -12,10 +11,8 @@
 Status stored_open(const char *path, StoredFile **file) {
     AUTO(stored_close) StoredFile *opened = memory_zeroed(1, sizeof *opened);
     opened->path = path_format("%s", path);
-    opened->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat about;
-    if (opened->descriptor < 0 || fstat(opened->descriptor, &about)) return fail_errno("cannot read %s", path);
-    if (!S_ISREG(about.st_mode)) return fail("%s is not a regular file", path);
+    TRY(file_open_regular(path, &opened->descriptor, &about));
     opened->size = about.st_size;
     *file = opened;
     opened = NULL;
@@ -58,7 +55,7 @@ VECTORISED_EXPORT bool stored_all_finite(const float *values, int64_t count) {
     return finite;
 }
 
-/* No step makes a subnormal float, so the result holds in a thread that flushes those to zero. */
+/* No intermediate value is a subnormal float, so the result is right even in a thread that flushes those to zero. */
 static float from_half(uint16_t half) {
     uint32_t rest = half & 0x7FFF;
     float normal = float_from_bits((rest << 13) + (rest >= 0x7C00 ? 0x70000000 : 0x38000000));

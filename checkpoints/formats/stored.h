@@ -1,12 +1,13 @@
-/* Floats as files hold them: in three widths, at any alignment, in either order. */
+/* Reads floats as files hold them: fp32, fp16 or bf16, at any alignment, and transposed or not. */
 #pragma once
 #include "base/files.h"
 #include "model/int8.h"
 
-/* Floats that stay in the CPU's cache between being read, checked and hashed. */
+/* This many floats stay in the CPU's cache between being read, checked and hashed. */
 enum { STORED_CHUNK = 1 << 16 };
 
-/* Read by position and never mapped: nothing stays resident, and a failing disk is an error and not a signal. */
+/* A file that is read with pread and never mapped, so nothing stays resident and a failing disk gives an error rather
+ * than a signal. */
 typedef struct {
     Path path;
     int descriptor;
@@ -37,7 +38,7 @@ typedef struct {
 
 /* Reads rows x cols floats, and refuses any that is not finite. STORED_I8 is read as it is. */
 Status stored_read(const Stored *stored, const Param *param, float *values);
-/* Whether two untransposed places hold the same values. */
+/* Sets *equal to whether two stored tensors hold the same values. Neither may be transposed. */
 Status stored_compare(const Stored *a, const Stored *b, const Param *param, bool *equal);
 
 bool stored_all_finite(const float *values, int64_t count);

@@ -30,7 +30,7 @@ Path hub_endpoint(void) {
     return endpoint;
 }
 
-/* The path that the variables give, with ~ and $NAME expanded; else `usual`. */
+/* Returns the path that the environment variables give, or else `usual`, with ~ and $NAME expanded. */
 static Path path_setting(const char *variables, const char *usual) {
     const char *given = http_environment(variables), *text = given ? given : usual;
     bool from_home = text[0] == '~' && (text[1] == '/' || !text[1]);
@@ -96,7 +96,8 @@ static Status lock(const HubCache *cache, const char *name, FILE **file) {
     TRY(create_parent(path));
     TRY(file_create(path.text, file));
     fchmod(fileno(*file), 0664); /* so that a group can share the cache; only the file's owner can, or needs to */
-    if (flock(fileno(*file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return OK; /* or it has no locks */
+    /* Any error but EWOULDBLOCK means that the file system has no locks. */
+    if (flock(fileno(*file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return OK;
     notice("waiting for another process that holds %s", path.text);
     return flock(fileno(*file), LOCK_EX) ? fail_errno("cannot lock %s", path.text) : OK;
 }
@@ -164,7 +165,7 @@ static Status download_blob(Http *http, const char *url, const char *file, const
         notice("the server gives no hash of %s, so only its length is checked", file);
         unlink(partial.text);
     }
-    for (int tries = 0; tries < 2; tries++) { /* the first may have continued a bad start */
+    for (int tries = 0; tries < 2; tries++) { /* the first try may have resumed a corrupt partial file */
         bool good = !verifiable;
         TRY(http_download(http, url, partial.text, file));
         if (verifiable) TRY(hash_matches(partial.text, etag, &good));

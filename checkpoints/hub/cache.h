@@ -11,9 +11,9 @@
 
 bool hub_is_offline(void);
 bool hub_withholds_token(void);
-/* Without a final slash. */
+/* Returns the hub's URL, without a final slash. */
 Path hub_endpoint(void);
-/* Allocated, or NULL. */
+/* Returns the access token to send, which the caller frees, or NULL. */
 char *hub_token(void);
 bool hub_is_commit(const char *text);
 

@@ -25,7 +25,7 @@ bool hub_is_id(const char *name) {
            !matches(name, "^[^@]*--"); /* which stands for the slash in the cache */
 }
 
-/* One pass over a repository's files, all of one commit. */
+/* The state of fetching a repository's files, which must all come from one commit. */
 typedef struct {
     const char *id, *revision;
     HubCache cache;
@@ -104,7 +104,7 @@ static Status fetch_tokenizer(Visit *visit) {
     return found ? OK : fail_absent(visit, "tokenizer.json or merges.txt");
 }
 
-/* Refuses a repository that lacks a file, by the format of the one that it has instead if that is so. */
+/* Fails because the repository lacks `file`. If it has the file `instead`, the message names that one's format. */
 static Status fail_absent_or_foreign(Visit *visit, const char *file, const char *instead) {
     HttpFile answer;
     if (visit->http && visit->cache.commit[0] && ask(visit, instead, &answer) == OK && answer.status < 400)

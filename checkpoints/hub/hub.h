@@ -5,7 +5,7 @@
 /* Whether a name has the form [OWNER/]NAME[@REVISION]. */
 bool hub_is_id(const char *name);
 
-/* Each gives the cache's folder for the id, after fetching the files that it lacks. A model comes with its
- * tokenizer, if it has one. Where the hub fails and the cache has a copy, that is used with a notice. */
+/* Each fetches the files that the cache lacks, and gives the id's folder in the cache. A model comes with its
+ * tokenizer, if it has one. If the hub fails and the cache has a copy, that is used with a notice. */
 Status hub_fetch_model(const char *id, Path *folder);
 Status hub_fetch_tokenizer(const char *id, Path *folder);
