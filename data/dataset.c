@@ -110,7 +110,7 @@ Status dataset_hold_out(Dataset *train, double fraction, int64_t fewest, int seq
     return cut_end(train, count, "a share", val);
 }
 
-/* How many of a text shard's tokens its last file gave. */
+/* Returns how many of a text shard's tokens came from its last file. */
 static int64_t last_file_tokens(const Dataset *dataset, const Shard *shard) {
     int64_t end = shard->layout.offset / (int64_t)sizeof(Token) + shard->layout.count;
     EACH (extent, dataset->spool.extents)

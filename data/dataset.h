@@ -21,15 +21,15 @@ void dataset_close(Dataset **dataset);
 /* Moves about `fraction` of the text out of `train` and into *val. *val stays NULL if there are shards among the data,
  * if that would be fewer than `fewest` tokens, or if it would leave no row of `seq` to train on. */
 Status dataset_hold_out(Dataset *train, double fraction, int64_t fewest, int seq, Dataset **val);
-/* Gives text one more row of `seq`, which ends on its last token, if most of its last file would otherwise fill no row.
- * With `always`, it does so for any tokens that fill none. */
+/* Gives tokenized text one more row of `seq`, ending on its last token, if most of its last file would otherwise be
+ * dropped for not filling a row. With `always`, it adds that row whenever any tokens would be dropped. */
 void dataset_keep_ends(Dataset *dataset, int seq, bool always);
 
 int64_t dataset_tokens(const Dataset *dataset);
 bool dataset_has_records(const Dataset *dataset);
-/* For messages: the one file's path, or "first.bin and 41 more files". */
+/* Returns a name for messages: the one file's path, or "first.bin and 41 more files". */
 const char *dataset_name(const Dataset *dataset);
-/* Changes when the tokens do, and not when the files move. Checkpoints store it. */
+/* Returns a hash that changes when the tokens do, and not when the files move. Checkpoints store it. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
-/* A growable array. Text files that follow one another make one shard. */
+/* Returns a growable array of the shards. Consecutive text files make one shard. */
 Shard *dataset_shards(const Dataset *dataset);

@@ -83,7 +83,8 @@ static Status take_item(Mapping *rest, Collection *collection) {
     HellaswagItem *item = add_item(collection);
     item->label = head.label;
     for (int i = 0; i <= HELLASWAG_ENDINGS; i++) {
-        Token **tokens = i ? &item->endings[i - 1] : &item->context, length;
+        Token **tokens = i ? &item->endings[i - 1] : &item->context;
+        Token length;
         TRY(take_values(rest, &length, 1));
         TRY(take_values(rest, arraddnptr(*tokens, length), length));
     }
@@ -91,7 +92,7 @@ static Status take_item(Mapping *rest, Collection *collection) {
     return check_item(item, collection->vocab);
 }
 
-/* True with added tokens or another end-of-text too, which a fingerprint would tell apart. */
+/* Unlike a comparison of fingerprints, this accepts GPT-2's tokenizer with added tokens or another end-of-text. */
 static bool gives_gpt2_ids(const Tokenizer *tokenizer) {
     AUTO_ARRAY Token *tokens = NULL;
     tokenizer_encode(tokenizer, " gazed", strlen(" gazed"), SPECIALS_AS_TEXT, &tokens);
@@ -116,7 +117,7 @@ static Status read_llmc(const char *path, Collection *collection) {
 }
 
 Status hellaswag_open(const char *path, const Tokenizer *tokenizer, int vocab, HellaswagItem **items) {
-    AUTO(collection_close) Collection collection = {tokenizer, vocab, NULL};
+    AUTO(collection_close) Collection collection = {.tokenizer = tokenizer, .vocab = vocab};
     TRY(input_kind(path) == INPUT_SHARD ? read_llmc(path, &collection)
                                         : reader_visit_lines(path, add_record, &collection));
     if (!collection.items) return fail("%s has no HellaSwag items", input_name(path));

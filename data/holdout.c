@@ -36,8 +36,8 @@ static Status list_short_files(const Spool *spool, ShortFile **files) {
     return OK;
 }
 
-/* Takes files in the order of their hashes, each if it brings the total nearer to the share. Files with the same text
- * go together. */
+/* Goes through the files in the order of their hashes, and holds one out if that brings the total nearer to `fraction`
+ * of their tokens. Files with the same text are held out together or not at all. */
 static void choose_whole_files(const ShortFile *first, const ShortFile *end, double fraction, int64_t *counts) {
     double owed = 0;
     for (const ShortFile *file = first; file < end; file++) owed += (double)file->count;
@@ -74,7 +74,7 @@ Status holdout_choose(const Spool *spool, double fraction, int64_t **counts) {
     return OK;
 }
 
-/* Within one spool, `to` is not past `from`. */
+/* If source and target are the same spool, `to` must not be past `from`. */
 static Status copy_tokens(const Spool *source, int64_t from, int64_t count, Spool *target, int64_t to) {
     if (source == target && from == to) return OK;
     AUTO_FREE Token *block = memory_resized(NULL, smaller(count, COPIED_TOKENS) * sizeof *block);

@@ -1,5 +1,5 @@
-/* Takes validation text from the training files, where none was given. Every file gives its share, and which tokens
- * those are does not depend on the order or the names of the files. Stored runs depend on every detail. */
+/* Holds validation text out of the training files, where none was given. Every file gives the same fraction, and the
+ * choice of tokens does not depend on the files' order or names. Stored runs depend on every detail. */
 #pragma once
 #include "data/spool.h"
 

@@ -9,7 +9,7 @@ enum { DIGESTED_BYTES = 64 << 10, FEWEST_TELLING_BYTES = 256 };
 
 static const char *real_name(const char *path) { return strcmp(path, "-") != 0 ? path : "/dev/stdin"; }
 
-/* Negative unless it is a regular file. Opening a named pipe to find out would cost its writer the reader. */
+/* Returns -1 unless it is a regular file. It does not open the path, since that would break a named pipe's writer. */
 static int64_t size_of(const char *path) {
     struct stat about;
     return stat(real_name(path), &about) || !S_ISREG(about.st_mode) ? -1 : about.st_size;

@@ -1,21 +1,22 @@
-/* Whether two paths are the same data. "-" is standard input. A file that cannot be read is like no other, and its
- * reader will say why. */
+/* Tells whether two paths hold the same data. "-" is standard input. A file that cannot be read matches no other, and
+ * its reader reports the error later. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Knows a file again after a move or a copy: its size, and a hash of its first and last 64 KiB. Checkpoints store it.
- */
+/* Identifies a file after a move or a copy, by its size and a hash of its first and last 64 KiB. Checkpoints store
+ * these. */
 typedef struct {
     int64_t size; /* negative for a pipe */
     uint64_t hash;
 } FileDigest;
 
 FileDigest file_digest(const char *path);
-/* `digests` is a growable array. */
+/* Returns whether the file's digest is in the growable array `digests`. */
 bool file_is_among(const char *path, const FileDigest *digests);
 
-/* Whether the first 64 KiB of `part`, if it is long enough to tell by, stand anywhere in the file. */
+/* Returns whether the first 64 KiB of the file `part` occur anywhere in the larger file `path`. A part of under 256
+ * bytes is too short to tell by, and gives false. */
 bool file_contains(const char *path, const char *part);
 
 /* Start from a zeroed one. The paths that are added must outlive it. */

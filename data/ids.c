@@ -24,8 +24,10 @@ static Status print_ids(void *context, int64_t file, const Token *tokens, size_t
     char *end = line + count * (MOST_DIGITS + 1), *at = end;
     while (count--) {
         unsigned id = tokens[count];
-        do *--at = (char)('0' + id % 10);
-        while (id /= 10);
+        do {
+            *--at = (char)('0' + id % 10);
+            id /= 10;
+        } while (id);
         *--at = ' ';
     }
     at += !printer->started;
@@ -66,7 +68,8 @@ static Status parse_character(Parser *parser, char c, char **bytes) {
     parser->word[parser->length] = '\0';
     parser->position++;
     char *end;
-    long id = strtol(parser->word, &end, 10), size = tokenizer_size(parser->tokenizer);
+    long id = strtol(parser->word, &end, 10);
+    long size = tokenizer_size(parser->tokenizer);
     if (!separates || end != parser->word + parser->length || id < 0 || id >= size)
         return fail("word %lld, \"%s\", is not an id from 0 to %ld", parser->position, parser->word, size - 1);
     tokenizer_decode(parser->tokenizer, (Token)id, bytes);

@@ -1,6 +1,5 @@
 #include "data/inputs.h"
 
-#include <fnmatch.h>
 #include <fts.h>
 #include <glob.h>
 
@@ -13,12 +12,6 @@
 
 #define GLOB_MARKS "*?[{~"
 
-static bool is_named_like(const char *path, const char *pattern) {
-    return !fnmatch(pattern, basename(path), FNM_EXTMATCH | FNM_CASEFOLD);
-}
-
-static int by_bytes(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
-
 static void walk_close_at(FTS **walk) {
     if (*walk) fts_close(*walk);
 }
@@ -29,8 +22,9 @@ static bool is_run_folder(const char *path) {
 
 /* A run may share a folder with the text that it trains on, and its metrics are JSONL too. */
 static bool was_written_by_a_run(const char *path) {
-    return is_named_like(path, "@(train.log|metrics.jsonl|report.png|events.out.tfevents.*|step-+([0-9])|latest)"
-                               "?(.replaced*)") &&
+    return path_name_matches_any_case(path,
+                                      "@(train.log|metrics.jsonl|report.png|events.out.tfevents.*|step-+([0-9])|latest)"
+                                      "?(.replaced*)") &&
            is_run_folder(path_parent(path).text);
 }
 
@@ -41,7 +35,7 @@ static bool is_passed_over(const FTSENT *entry, DataRules rules) {
     return was_written_by_a_run(entry->fts_path);
 }
 
-/* Every file under the folder that is not hidden or a run's, sorted. Links are followed, but not in circles. */
+/* Lists every file under the folder, sorted, except hidden ones and a run's. Links are followed, but not in circles. */
 static Status list_files(const char *folder, DataRules rules, char ***paths) {
     AUTO(walk_close_at) FTS *walk = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
     if (!walk) return fail_errno("cannot list %s", folder);
@@ -54,26 +48,27 @@ static Status list_files(const char *folder, DataRules rules, char ***paths) {
         else if (info == FTS_F || info == FTS_SLNONE) /* a broken link is reported if it is read */
             arrput(*paths, memory_format("%s", entry->fts_path));
     }
-    if (*paths) qsort(*paths, arrlen(*paths), sizeof **paths, by_bytes);
+    text_sort(*paths, arrlenu(*paths));
     return OK;
 }
 
 static bool is_tokenizer_file(const char *path) {
-    return is_named_like(path, "@(tokenizer|tokenizer_config|vocab|added_tokens|special_tokens_map).json") ||
-           is_named_like(path, "@(merges.txt|chat_template.jinja)");
+    return path_name_matches_any_case(path,
+                                      "@(tokenizer|tokenizer_config|vocab|added_tokens|special_tokens_map).json") ||
+           path_name_matches_any_case(path, "@(merges.txt|chat_template.jinja)");
 }
 
 /* These hold a description of the data as often as they hold data. */
 static bool may_be_metadata(const char *path) {
     InputKind kind = input_kind(path);
-    return kind == INPUT_CSV || kind == INPUT_TSV || is_named_like(path, "*.json");
+    return kind == INPUT_CSV || kind == INPUT_TSV || path_name_matches_any_case(path, "*.json");
 }
 
 static bool is_data(const char *path, const InputSearch *search) {
     InputKind kind = input_kind(path);
     if (kind == INPUT_SHARD) return search->with_shards;
     if (kind == INPUT_OTHER || kind == INPUT_UNFINISHED) return false;
-    if (is_named_like(path, "readme.*") || is_tokenizer_file(path)) return false;
+    if (path_name_matches_any_case(path, "readme.*") || is_tokenizer_file(path)) return false;
     if (!may_be_metadata(path)) return true;
     return search->rules != RULES_OF_FORMAT_1 && search->field && reader_has_field(path, search->field);
 }
@@ -86,7 +81,7 @@ static void add_file(Inputs *inputs, const char *path) {
 static Status add_last_resorts(Inputs *inputs, const char *folder, char *const *paths, const InputSearch *search) {
     int64_t before = arrlen(inputs->files);
     EACH (path, paths)
-        if (is_named_like(*path, "*.@(parquet|arrow)")) add_file(inputs, *path);
+        if (path_name_matches_any_case(*path, "*.@(parquet|arrow)")) add_file(inputs, *path);
     bool found_tables = arrlen(inputs->files) > before;
     EACH (path, paths)
         if (!found_tables && may_be_metadata(*path) && !is_tokenizer_file(*path)) add_file(inputs, *path);
@@ -122,7 +117,8 @@ static Status add_folder(Inputs *inputs, const char *folder, const InputSearch *
     return OK;
 }
 
-/* The pattern with its longest leading folder that exists taken literally, so that a folder may be named p[1]. */
+/* Escapes the glob characters in the pattern's longest leading folder that exists, so that a folder may
+ * be named p[1]. */
 static char *escape_leading_folder(const char *pattern) {
     size_t literal = strlen(pattern);
     while (literal && !(pattern[literal] == '/' && path_is_folder(path_format("%.*s", (int)literal, pattern).text)))
@@ -140,7 +136,7 @@ static Status add_glob(Inputs *inputs, const char *pattern, const InputSearch *s
     AUTO(globfree) glob_t found = {0};
     if (glob(escaped, GLOB_BRACE | GLOB_TILDE_CHECK | GLOB_NOSORT, NULL, &found))
         return fail("no file matches %s", pattern);
-    qsort(found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, by_bytes); /* glob's own order follows the locale */
+    text_sort(found.gl_pathv, found.gl_pathc); /* glob's own order follows the locale */
     int64_t before = arrlen(inputs->files);
     for (char **path = found.gl_pathv; path < found.gl_pathv + found.gl_pathc; path++) {
         if (search->rules != RULES_OF_FORMAT_1 && was_written_by_a_run(*path)) continue;
@@ -152,7 +148,7 @@ static Status add_glob(Inputs *inputs, const char *pattern, const InputSearch *s
     return arrlen(inputs->files) > before ? OK : fail("no file of data matches %s", pattern);
 }
 
-/* Stands for the folder that a named file lies in, however a resume spells its path. */
+/* Identifies the folder that a named file lies in by its inode, so that a resume may spell the path differently. */
 static uint64_t group_of_named(const char *path) {
     struct stat folder = {0};
     stat(path_parent(path).text, &folder);

@@ -17,8 +17,9 @@ struct Loader {
     uint64_t stream;
 };
 
-/* A permutation of 0 to count - 1 for each key. A Feistel network permutes the numbers of an even number of bits;
- * applying it until the result is in range keeps it one to one. Stored runs depend on every detail. */
+/* Maps `index` through a permutation of 0 to count - 1 that the key picks. A Feistel network permutes all numbers of
+ * some even bit width, and applying it again until the result is in range (cycle walking) keeps the map one to one.
+ * Stored runs depend on every detail. */
 static int64_t permute(uint64_t key, int64_t count, int64_t index) {
     int half = FEWEST_HALF_BITS;
     while ((count - 1) >> 2 * half) half++;
@@ -66,7 +67,7 @@ void loader_close(Loader **loader) {
 int64_t loader_epoch_rows(const Loader *loader) { return loader->windows; }
 int64_t loader_dropped_tokens(const Loader *loader) { return loader->dropped; }
 
-/* The last shard that starts at or before the window, which passes over shards that have none. */
+/* Returns the last shard that starts at or before the window, which skips shards that have no windows. */
 static int64_t find_shard(const Loader *loader, int64_t window) {
     int64_t low = 0, high = arrlen(loader->firsts);
     while (high - low > 1) {

@@ -18,7 +18,7 @@ Status loader_open(const Dataset *dataset, int seq, RowOrder order, uint64_t see
 void loader_close(Loader **loader);
 
 int64_t loader_epoch_rows(const Loader *loader);
-/* Tokens at the ends of shards that fill no row. */
+/* Returns how many tokens at the ends of shards are dropped for not filling a row. */
 int64_t loader_dropped_tokens(const Loader *loader);
 
 /* Fills seq inputs and seq targets with row `row`, counted from 0 over all epochs. Fails on an id out of range. */

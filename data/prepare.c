@@ -14,7 +14,7 @@
 #include "data/provenance.h"
 #include "data/selection.h"
 
-/* The folder being written. Closing it before `finished` takes back all that was done. */
+/* The folder being written. Closing it before `finished` is set removes everything that was written. */
 typedef struct {
     const char *folder;
     DIR *lock;

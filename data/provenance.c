@@ -1,16 +1,11 @@
 #include "data/provenance.h"
 
-#include <fnmatch.h>
 #include <unistr.h>
 
 #include "base/memory.h"
 
-static bool is_named_like(const char *path, const char *pattern) {
-    return !fnmatch(pattern, basename(path), FNM_EXTMATCH);
-}
-
 bool provenance_find_tokenizer(const char *shard, Path *folder) {
-    if (!is_named_like(shard, "*.bin")) return false;
+    if (!path_name_matches(shard, "*.bin")) return false;
     Path real;
     if (path_entry_kind(shard) == S_IFLNK && realpath(shard, real.text)) {
         *folder = path_parent(real.text);
@@ -65,7 +60,8 @@ static Status check_recorded(ProvenanceCheck *check, const char *shard, const Pa
 }
 
 static Status check_characters(const ProvenanceCheck *check, const char *shard) {
-    if (!is_named_like(shard, "@(train|val).bin") || !path_exists(path_join(path_parent(shard).text, "meta.pkl").text))
+    if (!path_name_matches(shard, "@(train|val).bin") ||
+        !path_exists(path_join(path_parent(shard).text, "meta.pkl").text))
         return OK;
     if (!check->takes_characters)
         return fail("%s has a meta.pkl beside it, so its ids are nanoGPT's characters, which no tokenizer here reads. "

@@ -6,8 +6,8 @@
 /* Looks for the tokenizer files that `ingot prepare` left beside a shard, or beside what a link to it leads to. */
 bool provenance_find_tokenizer(const char *shard, Path *folder);
 
-/* What a new shard's header says of its tokenizer. GPT-2's and bytes need no mark, and their shards are llm.c's to the
- * byte: the first is what any shard is taken for, and the second shows in the ids. */
+/* Returns the mark that a new shard's header carries for its tokenizer, or 0 for none. GPT-2's tokenizer and bytes need
+ * none, so their shards are llm.c's to the byte: an unmarked shard is taken for GPT-2's, and bytes show in the ids. */
 uint64_t provenance_mark(const Tokenizer *tokenizer);
 
 typedef struct {

@@ -33,7 +33,8 @@ static bool has_split(const Input *first, const Input *end, Split split) {
 Status select_for_evaluation(char *const *arguments, const InputSearch *search, Selection *selection) {
     AUTO(inputs_close) Inputs inputs = {0};
     AUTO(file_set_close) FileSet taken = {0};
-    Omission other_splits = {.reason = "not the validation part of its folder"}, repeats = {.reason = "named twice"};
+    Omission other_splits = {.reason = "not the validation part of its folder"};
+    Omission repeats = {.reason = "named twice"};
     EACH (argument, arguments) {
         int64_t before = arrlen(inputs.files);
         TRY(inputs_find(*argument, search, &inputs));
@@ -54,7 +55,7 @@ Status select_for_evaluation(char *const *arguments, const InputSearch *search, 
     return OK;
 }
 
-/* What the choice of training files is made against. */
+/* The state of choosing the training files: the files seen so far, and those left out for each reason. */
 typedef struct {
     const SelectionRequest *request;
     FileSet val, other_splits, named, taken;
@@ -84,7 +85,7 @@ static Status choose_val(const SelectionRequest *request, const Input *files, Se
     return OK;
 }
 
-/* Decides on a file that its name does not keep from training. */
+/* Takes or leaves out a file whose name does not mark it as a validation or test split. */
 static Status choose_training_file(Choosing *choosing, const Input *file, Selection *selection) {
     const SelectionRequest *request = choosing->request;
     bool is_val = file_set_has_copy(&choosing->val, file->path);

@@ -19,15 +19,15 @@ typedef struct {
     char **remarks;       /* for the user: each names some files and why they are left out */
 } Selection;
 
-/* Fails unless a file is left to train on. */
+/* Chooses the training and validation files. It fails if no file is left to train on. */
 Status select_for_training(const SelectionRequest *request, Selection *selection);
 /* Fills `val` alone. Of a split folder or glob it takes the validation files, or else the test files. */
 Status select_for_evaluation(char *const *arguments, const InputSearch *search, Selection *selection);
 void selection_close(Selection *selection);
 
-/* Tells the remarks as notices, for a command that has no header. */
+/* Gives each remark as a notice, for commands that print no summary of their data. */
 void selection_notice(const Selection *selection);
 
-/* Refuses a --field that was given for data without records. `found_records` is NULL before the files are read, and
- * only their names can then show that. */
+/* Refuses a --field that was given for data without records. Before the files are read, give NULL for `found_records`,
+ * and the check goes by their names alone. */
 Status selection_check_field(const Selection *selection, const char *field, const bool *found_records);

@@ -11,10 +11,8 @@
 
 enum { WIDEST_ID = 8, MOST_LOW_DESCRIPTORS = 256 };
 
-static int open_file(const char *path) { return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); }
-
-/* An open file survives being moved or removed. Thousands of them must not take the descriptors that select can use,
- * so they go above those for as long as the process's limit allows. */
+/* Shards stay open, since an open file survives being moved or removed. Thousands of them must not use up the low
+ * descriptors that select needs, so later ones are moved higher. Returns -1 once the process's limit is reached. */
 static int keep_open(int descriptor) {
     if (descriptor < MOST_LOW_DESCRIPTORS) return descriptor;
     struct rlimit limit;
@@ -32,10 +30,9 @@ static void expect_jumps(const Shard *shard, bool jumps) {
 }
 
 Status shard_open(const char *path, int vocab, Shard *shard) {
-    *shard = (Shard){.name = memory_format("%s", path), .descriptor = open_file(path), .vocab = vocab};
+    *shard = (Shard){.name = memory_format("%s", path), .vocab = vocab};
     struct stat about;
-    if (shard->descriptor < 0 || fstat(shard->descriptor, &about)) return fail_errno("cannot read %s", path);
-    if (!S_ISREG(about.st_mode)) return fail("%s is not a regular file", path);
+    TRY(file_open_regular(path, &shard->descriptor, &about));
     shard->size = about.st_size;
     shard->modified = about.st_mtim;
     expect_jumps(shard, true);
@@ -119,7 +116,7 @@ static Status hash_blocks(const Shard *shard, int descriptor, uint64_t *hash) {
     return OK;
 }
 
-/* A new date alone is no change: people touch their data to keep a cluster from purging it. */
+/* A new modification time alone is not a change: people touch their data to keep a cluster from purging it. */
 static Status check_unchanged(Shard *shard, int descriptor) {
     struct stat about;
     if (shard->is_private) return OK;
@@ -132,9 +129,11 @@ static Status check_unchanged(Shard *shard, int descriptor) {
     return OK;
 }
 
-/* Sets *descriptor, and *opened too if that needs closing. */
+/* Gives a descriptor for the shard. If the file has to be opened for this, it also sets *opened, for the caller to
+ * close. */
 static Status find_descriptor(const Shard *shard, int *descriptor, int *opened) {
-    *descriptor = shard->descriptor >= 0 ? shard->descriptor : (*opened = open_file(shard->name));
+    if (shard->descriptor < 0) *opened = open(shard->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    *descriptor = shard->descriptor >= 0 ? shard->descriptor : *opened;
     return *descriptor >= 0 ? OK : fail_errno("cannot read %s", shard->name);
 }
 

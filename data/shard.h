@@ -6,13 +6,13 @@
 #include "data/tokenizer/token.h"
 
 typedef struct {
-    char *name;     /* its path; for messages alone where `is_private` */
+    char *name;     /* its path, or just a name for messages if `is_private` */
     int descriptor; /* negative where there were too many to keep open: each read then opens the file */
     ShardLayout layout;
     int vocab;           /* ids must be below it */
     bool needs_last_row; /* whether the tokens that fill no row get one, which overlaps the row before */
 
-    /* What shows a change. Nothing else can open a private file. */
+    /* These detect a change to the file. A private file needs no check, since nothing else can open it. */
     bool is_private;
     int64_t size;
     struct timespec modified;
@@ -22,7 +22,7 @@ typedef struct {
 
 /* Close the shard after a failure too. Closing a zeroed one does nothing. */
 Status shard_open(const char *path, int vocab, Shard *shard);
-/* Tokens [start, start + count) of a temporary file of bare ids, which may then be closed. */
+/* Opens tokens [start, start + count) of a temporary file of bare ids. The caller may then close its descriptor. */
 Status shard_open_private(const char *name, int descriptor, int64_t start, int64_t count, int vocab, Shard *shard);
 void shard_close(Shard *shard);
 

@@ -21,6 +21,7 @@ typedef struct {
     Mapping head; /* its first SHARD_HEAD_BYTES, or all that it has */
 } ShardFile;
 
+/* Finds the layout of the file's tokens. If it is not a valid shard, the error says what it is instead. */
 Status shard_header_parse(const ShardFile *file, ShardLayout *layout);
 /* Fills SHARD_HEAD_BYTES with llm.c's header. */
 void shard_header_make(int64_t count, uint64_t tokenizer_mark, void *header);

@@ -106,7 +106,8 @@ static void find_mentions(const char *path, int64_t file, Mention **mentions) {
         size_t length = word_length(at);
         int word = find_word(at, length);
         if (word < 0) continue;
-        bool is_folder = strchr(at, '/'), is_whole_name = at == name && at + length == name_end(name);
+        bool is_folder = strchr(at, '/');
+        bool is_whole_name = at == name && at + length == name_end(name);
         bool is_test_folder = is_folder && WORDS[word].split == SPLIT_TEST; /* any project's source has one */
         bool is_shard = input_kind(path) == INPUT_SHARD;
         arrput(*mentions,

@@ -49,7 +49,8 @@ static Status refuse_text_after_quote(const Rows *rows, const char *fault) {
                 lines, lines == 1 ? "" : "s");
 }
 
-/* libcsv stops at whatever RFC 4180 forbids. Two of those things can mean only one thing, so parsing goes on. */
+/* libcsv stops at anything that RFC 4180 forbids. Two such things are unambiguous, so parsing goes on after them:
+ * spaces after a closing quote, and a quote mark inside an unquoted cell. */
 static Status parse_line(Rows *rows, Excerpt line) {
     struct csv_parser *parser = &rows->parser;
     for (;;) {
@@ -103,7 +104,8 @@ static const char *quoted_cell_end(const char *quote, const char *end) {
     return NULL;
 }
 
-/* One thread cuts for all the others, so this jumps from quote to quote, many times as fast as libcsv parses. */
+/* One thread cuts the text for all the others, so this jumps from quote to quote, many times as fast
+ * as libcsv parses. */
 Excerpt csv_rows_cut(Dialect dialect, Excerpt text) {
     if (text.ends_file || dialect.quoting != QUOTES_ENCLOSE) return excerpt_whole_lines(text);
     const char *cut = text.start;

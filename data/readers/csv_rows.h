@@ -32,7 +32,7 @@ void csv_rows_close(Rows *rows);
 
 /* Reads a row off `rest`, which must not be empty. After a failure, `row` starts where the bad row does. */
 Status csv_rows_next(Rows *rows);
-/* Of the row last read. An empty line has no cells. */
+/* Returns the number of cells in the row last read. An empty line has none. */
 int64_t csv_rows_cell_count(const Rows *rows);
 Excerpt csv_rows_cell(const Rows *rows, int64_t index);
 

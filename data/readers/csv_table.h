@@ -10,11 +10,11 @@ typedef struct {
     uint64_t header_hash;
 } Table;
 
-/* Whether a file of unknown kind starts with what can only be a header that has the field. */
+/* Returns whether a file of unknown kind clearly starts with a table's header that has the field. */
 bool csv_table_is_evident(Excerpt start, const char *field);
 
-/* Takes the header off a file's start. A table of one column gets `usual_delimiter`. After a failure, `start` starts at
- * the fault. */
+/* Parses the header and moves `start` past it. A table of one column gets `usual_delimiter`. After a failure, `start`
+ * points at the fault. */
 Status csv_table_open(Excerpt *start, const char *field, char usual_delimiter, Table *table);
 
 /* Shortens `text` to whole rows, or to nothing if more must be read first. After a failure, it starts at the fault. */

@@ -16,7 +16,7 @@ typedef struct {
     Passage passage;
     bool found_records;
     Token *tokens; /* growable */
-    char *error;   /* kept here so that the first in the files is reported, whichever thread met it */
+    char *error;   /* kept so that the earliest error in the files is reported, whichever thread met it */
 } Job;
 
 typedef struct {
@@ -90,7 +90,7 @@ static Specials specials_of(ReadMode mode) {
     return mode == READ_FORMAT_1 ? SPECIALS_AS_TEXT : SPECIALS_BUT_END_OF_TEXT;
 }
 
-/* A prompt starts with the tokenizer's bos, so a model must meet it at the start of each document too. */
+/* A prompt starts with the tokenizer's bos token, so training must show it at the start of each document too. */
 static void start_document(const Documents *documents, Token **tokens) {
     Token end_of_text = tokenizer_end_of_text(documents->tokenizer);
     arrput(*tokens, end_of_text);

@@ -18,8 +18,9 @@ static const char *value_end(Excerpt text) {
             depth++;
         } else if (depth == 0) {
             if (at > text.start && (*at == ',' || *at == ']' || is_white_space(*at))) return at;
-        } else if ((*at == '}' || *at == ']') && --depth == 0) {
-            return at + 1;
+        } else if (*at == '}' || *at == ']') {
+            depth--;
+            if (depth == 0) return at + 1;
         }
     }
     return NULL;
@@ -64,7 +65,7 @@ Status json_values_next(JsonScan *scan, Excerpt *text, Excerpt *value) {
 
 Excerpt json_values_cut(JsonScan *scan, Excerpt text) {
     if (text.ends_file) return text;
-    /* A character is kept back, so that the file's last excerpt is never empty and can be found to lack its ]. */
+    /* One character is held back, so that the file's last excerpt is never empty and a missing ] is noticed there. */
     text.end = text.start + text_whole_prefix(text.start, excerpt_size(text) - 1);
     Excerpt rest = text;
     Excerpt value;

@@ -19,8 +19,8 @@ Status json_values_next(JsonScan *scan, Excerpt *text, Excerpt *value);
 /* Returns the start of `text` that holds whole values, which may be empty, and moves `scan` past it. */
 Excerpt json_values_cut(JsonScan *scan, Excerpt text);
 
-/* These judge a file by its start. Prose may start with a bracket too. */
+/* These tell from a file's start whether it is JSON, since prose may start with a bracket too. */
 bool json_values_start_with_object(Excerpt start);
 bool json_values_start_with_array(Excerpt start);
-/* Whether a file that holds JSON of some kind has other than one record a line. */
+/* Returns whether a JSON file is laid out in some other way than one record a line. */
 bool json_values_ignore_lines(Excerpt start);

@@ -1,8 +1,8 @@
 #include "data/readers/kind.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
+#include "base/files.h"
 #include "base/numbers.h"
 
 #define MAYBE_COMPRESSED "?(.gz|.zst|.zstd)"
@@ -16,7 +16,7 @@ InputKind input_kind(const char *path) {
                                            [INPUT_SHARD] = "*.@(bin|npy)",
                                            [INPUT_UNFINISHED] = "@(train|val)_+([0-9]).bin.partial"};
     for (int kind = INPUT_TEXT; kind < COUNT_OF(patterns); kind++)
-        if (!fnmatch(patterns[kind], basename(path), FNM_EXTMATCH | FNM_CASEFOLD)) return kind;
+        if (path_name_matches_any_case(path, patterns[kind])) return kind;
     return INPUT_OTHER;
 }
 

@@ -12,7 +12,7 @@ typedef enum {
     INPUT_UNFINISHED /* a shard that `ingot prepare` has yet to rename */
 } InputKind;
 
-/* Goes by the extension, in any case. All but shards may also end in .gz, .zst or .zstd. */
+/* Returns the kind that the extension shows, in either case. All but shards may also end in .gz, .zst or .zstd. */
 InputKind input_kind(const char *path);
 
 /* For messages: the path, or "standard input". */

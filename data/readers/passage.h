@@ -7,7 +7,7 @@
 typedef enum {
     FORMAT_PLAIN, /* one document */
     FORMAT_TEXT,  /* documents between separators */
-    FORMAT_LINES, /* as documents, JSONL */
+    FORMAT_LINES, /* whole lines; read as documents, they are JSONL */
     FORMAT_JSON,
     FORMAT_TABLE
 } Format;
@@ -16,10 +16,10 @@ typedef enum {
 typedef struct {
     const char *name;           /* the file's, for messages; like the next two, it must outlast the passages */
     const char *field;          /* of a record or a row */
-    const Tokenizer *tokenizer; /* for plain text and text */
+    const Tokenizer *tokenizer; /* for FORMAT_PLAIN and FORMAT_TEXT */
     Format format;
     int64_t line;         /* from 1 */
-    bool starts_document; /* in plain text and text */
+    bool starts_document; /* for FORMAT_PLAIN and FORMAT_TEXT */
     JsonScan json;
     Table table;
 } Bookmark;
@@ -36,7 +36,8 @@ Status passage_cut(Bookmark *bookmark, Excerpt text, Passage *passage);
 void passage_close(Passage *passage);
 Excerpt passage_text(const Passage *passage);
 
-/* Puts the file, and the line of `place` in a text that starts at the bookmark, before the last message. */
+/* Fails with the last error message, prefixed by the file's name and the line of `place`. `text` must start at the
+ * bookmark. */
 Status bookmark_blame(const Bookmark *bookmark, Excerpt text, const char *place);
 /* Refuses a text that starts at the bookmark unless it is UTF-8. */
 Status bookmark_check(const Bookmark *bookmark, Excerpt text);

@@ -43,7 +43,8 @@ static Status read_more(Reader *reader) {
     if (!reader->exact && !reader->started) {
         TRY(refuse_other_formats(stream_name(reader->stream), fresh, size));
         size_t mark = text_mark_bytes(fresh, size);
-        memmove(fresh, fresh + mark, size -= mark);
+        size -= mark;
+        memmove(fresh, fresh + mark, size);
     }
     if (!reader->exact) size = clean_line_ends(reader, fresh, size);
     arrsetlen(reader->pending, before + size);
@@ -84,7 +85,8 @@ static Status take_header(Reader *reader, char usual_delimiter) {
 }
 
 Status reader_open(const char *path, ReadMode mode, const char *field, const Tokenizer *tokenizer, Reader **opened) {
-    Reader *reader = *opened = memory_zeroed(1, sizeof *reader);
+    Reader *reader = memory_zeroed(1, sizeof *reader);
+    *opened = reader;
     reader->exact = mode == READ_EXACT;
     reader->bookmark = (Bookmark){
         .name = input_name(path), .field = field, .tokenizer = tokenizer, .line = 1, .starts_document = true};

@@ -2,7 +2,7 @@
 #pragma once
 #include "data/readers/passage.h"
 
-/* In all but the last, gzip and zstd are undone, a byte-order mark goes, and line ends become \n. */
+/* Every mode but READ_EXACT decompresses gzip and zstd, drops a byte-order mark, and turns line ends into \n. */
 typedef enum {
     READ_DOCUMENTS, /* text, JSONL, JSON, CSV or TSV */
     READ_FORMAT_1,  /* as runs that began in checkpoint format 1 read them: JSONL, or else one document */
@@ -12,18 +12,18 @@ typedef enum {
 
 typedef struct Reader Reader;
 
-/* `path` may be - for standard input. READ_LINES needs no field or tokenizer. All three must outlast the passages.
- * Close the reader after a failure too. */
+/* `path` may be - for standard input. READ_LINES needs no field or tokenizer. The path, the field and the tokenizer
+ * must outlive the passages. Close the reader after a failure too. */
 Status reader_open(const char *path, ReadMode mode, const char *field, const Tokenizer *tokenizer, Reader **reader);
 void reader_close(Reader **reader);
 
 /* Fills a zeroed passage. At the file's end its text is NULL. */
 Status reader_next(Reader *reader, Passage *passage);
-/* How much of the file itself has been read; negative for a pipe. */
+/* Returns how many bytes of the file have been read, before decompression, or a negative number for a pipe. */
 int64_t reader_offset(const Reader *reader);
 
-/* Whether a file holds records, the first of which has `field` as text, or is a table with such a column. It reads
- * no further than that, and says nothing: a file that cannot be read has no field. */
+/* Returns whether the file's first record has `field` as text, or it is a table with such a column. It reads no further
+ * than that and reports no error: a file that cannot be read has no field. */
 bool reader_has_field(const char *path, const char *field);
 
 /* Calls `visit` on each line of a UTF-8 file that is not blank. A failure's message gains the file and the line. */

@@ -1,5 +1,5 @@
-/* Jansson reads a string about as slowly as it is tokenized. So the one long string is lifted out of the record here,
- * and Jansson judges the rest. */
+/* Jansson parses a string about as slowly as we tokenize it. So the record's one long string is extracted here, and
+ * Jansson validates only the rest. */
 #include "data/readers/record.h"
 
 #include <ctype.h>
@@ -74,7 +74,8 @@ static size_t prefix_size(const char *at, const char *end, const char *word) {
     return (size_t)(end - at) >= size && !memcmp(at, word, size) ? size : 0;
 }
 
-/* Copies the record to `rest`, with the field's string moved to `text` and 0 for the numbers that JSON lacks. */
+/* Unescapes the field's string into `text`, and copies the remainder of the record to `rest`. NaN and Infinity, which
+ * JSON lacks, become 0 there. */
 static Status lift_field(const char *at, const char *end, const char *field, char **text, char **rest) {
     int depth = 0;
     bool after_field = false, after_colon = false; /* the last string named the field; the last mark was a colon */

@@ -7,14 +7,14 @@
 /* Parses the line's object. Every number is read as a real, so that none is too large. */
 Status record_parse(const char *line, size_t size, json_t **record);
 
-/* Which of the two a record is, so that a refusal can say what was expected. */
+/* Where a record came from, so that a refusal can say what was expected. */
 typedef enum { RECORD_OF_JSONL, RECORD_OF_JSON } RecordOrigin;
 
 /* Fills an empty growable array with the string in `field`, several times as fast as record_parse finds it.
  * Takes what Python writes, too: NaN and Infinity in other fields, and half a surrogate pair, which becomes U+FFFD. */
 Status record_text(const char *json, size_t size, RecordOrigin origin, const char *field, char **text);
-/* The same for a value that is a string, given from its opening quote on. */
+/* Works like record_text for a value that is itself a string, given from its opening quote on. */
 Status record_string(const char *json, size_t size, char **text);
 
-/* The quote that closes the string opened at `quote`, or NULL. */
+/* Returns the quote that closes the string opened at `quote`, or NULL. */
 const char *record_closing_quote(const char *quote, const char *end);

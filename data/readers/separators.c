@@ -63,7 +63,8 @@ static Excerpt with_line_breaks(Excerpt gap, Excerpt text, bool text_starts_line
     return (Excerpt){.start = before - (before > text.start), .end = after + (after < text.end)};
 }
 
-/* All that goes between the document at `at` and the next one. With no separator, it is empty, at the text's end. */
+/* Returns the gap between the document at `at` and the next one: separators, and the white space that goes with them.
+ * With no separator, the gap is empty and at the text's end. */
 static Excerpt next_gap(Search *search, const char *at, bool starts_document) {
     Excerpt rest = excerpt_from(search->text, at);
     Excerpt gap = next_separator(search, at);

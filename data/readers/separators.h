@@ -15,10 +15,10 @@ typedef struct {
 
 typedef void PieceVisitor(void *context, Piece piece);
 
-/* Returns the start of `text` that gives the same tokens alone as it would in the whole file, which may be empty.
- * `starts_document` says whether the text does, and is changed to say whether the rest does. */
+/* Returns a prefix of `text`, possibly empty, that gives the same tokens alone as it would in the whole file.
+ * *starts_document says whether `text` starts a document, and is updated to say the same of what follows the prefix. */
 Excerpt separators_cut(const Tokenizer *tokenizer, Excerpt text, bool *starts_document);
 
-/* Visits what lies between the separators of an excerpt that was cut so. */
+/* Visits the documents, or parts of documents, in an excerpt that separators_cut returned. */
 void separators_visit(const Tokenizer *tokenizer, Excerpt text, bool starts_document, PieceVisitor *visit,
                       void *context);

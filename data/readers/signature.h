@@ -9,5 +9,5 @@ enum { LLMC_HEADER_BYTES = 1024, LLMC_WEIGHTS = 20240326, LLMC_SHARD = 20240520,
 /* Word `index` of such a header, or 0 if the file ends before it. */
 int32_t signature_word(const void *bytes, size_t size, int index);
 
-/* What the first bytes show the file to be, such as "a safetensors model", or NULL. */
+/* Returns what the first bytes show the file to be, such as "a safetensors model", or NULL. */
 const char *signature_describe(const void *bytes, size_t size);

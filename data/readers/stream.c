@@ -25,17 +25,19 @@ struct Stream {
 static Status read_block(Stream *stream) {
     ssize_t size = stream->gzip ? gzread(stream->gzip, stream->block, BLOCK_BYTES)
                                 : TEMP_FAILURE_RETRY(read(stream->descriptor, stream->block, BLOCK_BYTES));
-    int error = size < 0 ? Z_ERRNO : Z_OK, cause = errno;
+    int cause = errno;
+    int error = size < 0 ? Z_ERRNO : Z_OK;
     if (stream->gzip) gzerror(stream->gzip, &error);
     if (error == Z_ERRNO) return fail("cannot read %s: %s", stream->name, strerror(cause));
     if (error != Z_OK)
         return fail("%s: the gzip data is %s", stream->name, error == Z_BUF_ERROR ? "cut short" : "damaged");
-    stream->input = (ZSTD_inBuffer){stream->block, size, 0};
+    stream->input = (ZSTD_inBuffer){.src = stream->block, .size = size};
     return OK;
 }
 
 Status stream_open(const char *path, bool exact, Stream **opened) {
-    Stream *stream = *opened = memory_zeroed(1, sizeof *stream);
+    Stream *stream = memory_zeroed(1, sizeof *stream);
+    *opened = stream;
     stream->name = memory_format("%s", input_name(path));
     stream->descriptor = strcmp(path, "-") != 0 ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
     if (stream->descriptor < 0) return fail_errno("cannot read %s", stream->name);
@@ -82,7 +84,7 @@ static Status drain_block(Stream *stream, ZSTD_outBuffer *output) {
 }
 
 Status stream_read(Stream *stream, char *bytes, size_t *size) {
-    ZSTD_outBuffer output = {bytes, *size, 0};
+    ZSTD_outBuffer output = {.dst = bytes, .size = *size};
     while (output.pos < output.size) {
         if (stream->input.pos == stream->input.size) TRY(read_block(stream));
         bool ended = stream->input.size == 0;

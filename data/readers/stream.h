@@ -1,4 +1,4 @@
-/* The bytes of a file or of standard input (-), with gzip or zstd undone where the first bytes show it. */
+/* The bytes of a file or of standard input (-), decompressed if the first bytes show gzip or zstd. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -8,7 +8,7 @@
 
 typedef struct Stream Stream;
 
-/* With `exact`, nothing is undone. Close the stream after a failure too. */
+/* With `exact`, nothing is decompressed. Close the stream after a failure too. */
 Status stream_open(const char *path, bool exact, Stream **stream);
 void stream_close(Stream **stream);
 
@@ -16,5 +16,5 @@ void stream_close(Stream **stream);
 Status stream_read(Stream *stream, char *bytes, size_t *size);
 
 const char *stream_name(const Stream *stream);
-/* How much of the file itself has been read; negative for a pipe. */
+/* Returns how many bytes of the file have been read, before decompression, or a negative number for a pipe. */
 int64_t stream_offset(const Stream *stream);

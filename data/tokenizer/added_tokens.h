@@ -22,7 +22,7 @@ typedef struct {
     const Vocabulary *vocabulary;
     TrieNode *nodes; /* growable, and shared by the tries */
     Trie tries[ADDED_PASSES];
-    size_t longest;    /* name, in bytes */
+    size_t longest;    /* the length of the longest name, in bytes */
     bool looks_around; /* some token strips white space or must be a single word */
 } AddedTokens;
 
@@ -48,6 +48,7 @@ typedef struct {
     const uint8_t *start, *end; /* with the white space that it strips */
 } AddedMatch;
 
+/* Starts a search of [start, end) for the tokens of one pass. */
 AddedSearch added_search(const AddedTokens *added, AddedPass pass, Specials specials, const uint8_t *start,
                          const uint8_t *end);
 /* Finds the next token: the leftmost, and of those the longest. Returns false when there is none. */

@@ -1,4 +1,4 @@
-/* Encoding looks each word up whole, which settles most of them, and merges the bytes of the rest. */
+/* Encoding first looks a word up whole, which finds most words. Only the others go through the BPE merges. */
 #include "data/tokenizer/tokenizer.h"
 
 #include <xxhash.h>
@@ -77,8 +77,9 @@ static void set_leaf(uint16_t *tree, size_t node, uint16_t priority) {
     }
 }
 
-/* Applies the best merge, leftmost first, until none is left, in O(size log size). Each token's id is kept at its
- * first and its last byte, which finds both neighbours; the leaf at its first byte rates merging it with the next. */
+/* Applies the best merge, leftmost first, until none is left, in O(size log size). Each token's id is kept at both its
+ * first and its last byte, so that either neighbour can find it. The tree's leaf at a token's first byte holds the
+ * priority of merging that token with the next. */
 static void merge_word(const Tokenizer *tokenizer, const uint8_t *word, size_t size, Token **tokens) {
     size_t leaves = 2;
     while (leaves < size) leaves *= 2;
@@ -95,9 +96,11 @@ static void merge_word(const Tokenizer *tokenizer, const uint8_t *word, size_t s
     while (tree[1]) {
         size_t node = 1;
         while (node < leaves) node = 2 * node + (tree[2 * node] != tree[1]);
-        size_t start = node - leaves, middle = start + token_size(tokenizer, ids[start]);
+        size_t start = node - leaves;
+        size_t middle = start + token_size(tokenizer, ids[start]);
         size_t end = middle + token_size(tokenizer, ids[middle]);
-        Token merged = ids[start] = ids[end - 1] = find_pair(tokenizer, ids[start], ids[middle])->result;
+        Token merged = find_pair(tokenizer, ids[start], ids[middle])->result;
+        ids[start] = ids[end - 1] = merged;
         set_leaf(tree, leaves + middle, 0);
         set_leaf(tree, node, end < size ? find_pair(tokenizer, merged, ids[end])->priority : 0);
         if (start == 0) continue;
@@ -185,7 +188,7 @@ static void index_pairs(Tokenizer *tokenizer) {
     uint16_t priority = UINT16_MAX;
     EACH (merge, vocabulary->merges)
         *find_pair(tokenizer, merge->left, merge->right) =
-            (PairSlot){merge->left, merge->right, merge->result, priority--};
+            (PairSlot){.left = merge->left, .right = merge->right, .result = merge->result, .priority = priority--};
     for (int left = 0; left < 256; left++)
         for (int right = 0; right < 256; right++)
             tokenizer->byte_priorities[left][right] =

@@ -17,7 +17,7 @@ typedef struct {
     bool lstrip;      /* takes in the white space before it */
     bool rstrip;      /* takes in the white space after it */
     bool single_word; /* not found next to a letter or a digit */
-    bool normalized;  /* looked for only between the tokens that are not */
+    bool normalized;  /* looked for only in the text between added tokens that are not normalized */
 } VocabularyEntry;
 
 typedef struct {

@@ -223,7 +223,8 @@ static bool fits_model(const Reading *reading, int id) {
     return id >= 0 && (!json_is_number(size) || id < json_number_value(size));
 }
 
-/* The model's eos_token_id, or -1. Many a config.json keeps GPT-2's beside a vocabulary where that is a word. */
+/* Returns the model's eos_token_id, or -1. It must not be an ordinary token: many a config.json keeps GPT-2's 50256
+ * beside a vocabulary in which that id is a word. */
 static int models_end_of_text(const Reading *reading) {
     const json_t *value = json_object_get(reading->model_config, "eos_token_id");
     if (json_is_array(value)) value = json_array_get(value, 0);
@@ -246,7 +247,8 @@ static Status choose_end_of_text(Reading *reading) {
     return OK;
 }
 
-/* transformers appends <|endoftext|> to a vocabulary that lacks it. A checkpoint is better without an id so made. */
+/* transformers appends <|endoftext|> to a vocabulary that lacks it. A checkpoint leaves that id out if nothing uses it
+ * and the model has no row for it. */
 static int count_kept_ids(const Reading *reading) {
     const Vocabulary *vocabulary = reading->vocabulary;
     int last = (int)arrlen(vocabulary->entries) - 1;
@@ -277,7 +279,7 @@ static void keep_special_tokens(const Reading *reading, json_t *kept) {
     json_object_foreach (reading->roles, role, token) {
         const char *name = name_of_role(reading, role);
         if (!strcmp(role, "eos_token") || find_id(reading, name) >= vocabulary->kept_size) name = end_of_text;
-        /* Only a null holds a default off. */
+        /* An absent key would get the role's default on loading, so an unused role is written as null. */
         if (name || index < ROLES_WITH_DEFAULT) json_object_set_new(kept, role, json_pack("s?", name));
         index++;
     }
@@ -288,7 +290,8 @@ static void keep_special_tokens(const Reading *reading, json_t *kept) {
 }
 
 static Status keep_config(const Reading *reading) {
-    json_t *kept = reading->vocabulary->config = json_object();
+    json_t *kept = json_object();
+    reading->vocabulary->config = kept;
     keep_special_tokens(reading, kept);
     const char *const sides[] = {"padding_side", "truncation_side"};
     for (int i = 0; i < COUNT_OF(sides); i++)

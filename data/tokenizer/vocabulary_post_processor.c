@@ -55,8 +55,10 @@ static void append_piece(json_t *pieces, const char *kind, const char *name) {
 }
 
 json_t *vocabulary_make_post_processor(const json_t *ids, const char *first, const char *last) {
-    const char *const texts[] = {"A", "B"}, *const names[] = {first, last};
-    json_t *templates[] = {json_array(), json_array()}, *tokens = json_object(); /* for one text, and for a pair */
+    const char *const texts[] = {"A", "B"};
+    const char *const names[] = {first, last};
+    json_t *templates[] = {json_array(), json_array()}; /* for one text, and for a pair */
+    json_t *tokens = json_object();
     for (int count = 1; count <= COUNT_OF(templates); count++)
         for (int text = 0; text < count; text++) {
             append_piece(templates[count - 1], "SpecialToken", first);
