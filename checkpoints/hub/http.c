@@ -31,7 +31,8 @@ const char *http_environment(const char *names) {
 }
 
 char *http_escape(const char *text) {
-    char *escaped = curl_easy_escape(NULL, text, 0), *copy = memory_format("%s", escaped ? escaped : "");
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    char *copy = memory_format("%s", escaped ? escaped : "");
     curl_free(escaped);
     return copy;
 }
@@ -140,7 +141,7 @@ static Status pause_before_retry(const Http *http, int retries_so_far) {
         return fail("%s; the server asks for a pause of %s", status_message(), text_duration((double)asked).text);
     int64_t ms = larger(FIRST_PAUSE_MS << retries_so_far, larger(asked, 0) * 1000);
     notice("the hub: %s; trying again in %s", status_message(), text_duration((double)ms / 1000).text);
-    nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
+    nanosleep(&(struct timespec){.tv_sec = ms / 1000, .tv_nsec = ms % 1000 * 1000000}, NULL);
     return OK;
 }
 
@@ -157,10 +158,26 @@ static bool stops_short(const Head *head) {
     return head->linked || (head->leaving && head->file->commit[0] && head->file->etag[0]);
 }
 
-static bool is_elsewhere(const char *location, const char *url) {
-    const char *host = strstr(url, "://");
-    if (!host || strncasecmp(location, "http", strlen("http")) != 0) return false;
-    return strncasecmp(location, url, strchrnul(host + strlen("://"), '/') + 1 - url) != 0;
+static bool same_url_part(CURLU *a, CURLU *b, CURLUPart part) {
+    char *of_a = NULL;
+    char *of_b = NULL;
+    bool same = !curl_url_get(a, part, &of_a, CURLU_DEFAULT_PORT) &&
+                !curl_url_get(b, part, &of_b, CURLU_DEFAULT_PORT) && !strcasecmp(of_a, of_b);
+    curl_free(of_a);
+    curl_free(of_b);
+    return same;
+}
+
+/* Whether a redirect from `url` stays on its scheme, host and port. The location may be relative. */
+static bool same_origin(const char *url, const char *location) {
+    CURLU *from = curl_url();
+    curl_url_set(from, CURLUPART_URL, url, 0);
+    CURLU *to = curl_url_dup(from);
+    bool same = !curl_url_set(to, CURLUPART_URL, location, 0) && same_url_part(from, to, CURLUPART_SCHEME) &&
+                same_url_part(from, to, CURLUPART_HOST) && same_url_part(from, to, CURLUPART_PORT);
+    curl_url_cleanup(from);
+    curl_url_cleanup(to);
+    return same;
 }
 
 /* Copies the header's value, without quotes or a weak etag's mark, if the line has that header. */
@@ -185,7 +202,7 @@ static size_t on_header(char *bytes, size_t one, size_t size, void *context) {
     if (!head->linked) take_header(line, "ETag:", file->etag, sizeof file->etag);
     Path location;
     if (take_header(line, "Location:", location.text, sizeof location.text))
-        head->leaving = is_elsewhere(location.text, head->url);
+        head->leaving = !same_origin(head->url, location.text);
     bool last_line = strspn(line, "\r\n") == size;
     return last_line && stops_short(head) ? 0 : size;
 }
