@@ -5,6 +5,7 @@ typedef struct {
     const char *name, *usage, *summary;
     Status (*run)(Options *options);
     int least_arguments, most_arguments;
+    bool runs_model;
 } Command;
 
 extern const Command COMMANDS[COMMAND_COUNT];

@@ -13,17 +13,47 @@
 #include "cli/manual.h"
 
 const Command COMMANDS[COMMAND_COUNT] = {
-    [TRAIN] = {"train", "--data DATA --out RUN\n--resume RUN", "Train a model, or resume a run exactly", command_train,
-               0, 0},
-    [SAMPLE] = {"sample", "--from MODEL", "Continue prompts", command_sample, 0, 0},
-    [EVAL] = {"eval", "--from MODEL", "Measure loss on --data, or accuracy on --hellaswag", command_eval, 0, 0},
-    [PREPARE] = {"prepare", "INPUT... --out DIR", "Turn text or records into token shards", command_prepare, 1,
-                 INT32_MAX},
-    [TOKENIZE] = {"tokenize", "< TEXT", "Turn stdin into token ids, or back", command_tokenize, 0, 0},
-    [QUANTIZE] = {"quantize", "--from MODEL --out DIR", "Write a model in int8, for sample and eval", command_quantize,
-                  0, 0},
-    [PLOT] = {"plot", "RUN", "Draw RUN/report.png", command_plot, 1, 1},
-    [BENCH] = {"bench", "", "Time training and each sampler on random tokens", command_bench, 0, 0},
+    [TRAIN] = {.name = "train",
+               .usage = "--data DATA --out RUN\n--resume RUN",
+               .summary = "Train a model, or resume a run exactly",
+               .run = command_train,
+               .runs_model = true},
+    [SAMPLE] = {.name = "sample",
+                .usage = "--from MODEL",
+                .summary = "Continue prompts",
+                .run = command_sample,
+                .runs_model = true},
+    [EVAL] = {.name = "eval",
+              .usage = "--from MODEL",
+              .summary = "Measure loss on --data, or accuracy on --hellaswag",
+              .run = command_eval,
+              .runs_model = true},
+    [PREPARE] = {.name = "prepare",
+                 .usage = "INPUT... --out DIR",
+                 .summary = "Turn text or records into token shards",
+                 .run = command_prepare,
+                 .least_arguments = 1,
+                 .most_arguments = INT32_MAX},
+    [TOKENIZE] = {.name = "tokenize",
+                  .usage = "< TEXT",
+                  .summary = "Turn stdin into token ids, or back",
+                  .run = command_tokenize},
+    [QUANTIZE] = {.name = "quantize",
+                  .usage = "--from MODEL --out DIR",
+                  .summary = "Write a model in int8, for sample and eval",
+                  .run = command_quantize,
+                  .runs_model = true},
+    [PLOT] = {.name = "plot",
+              .usage = "RUN",
+              .summary = "Draw RUN/report.png",
+              .run = command_plot,
+              .least_arguments = 1,
+              .most_arguments = 1},
+    [BENCH] = {.name = "bench",
+               .usage = "",
+               .summary = "Time training and each sampler on random tokens",
+               .run = command_bench,
+               .runs_model = true},
 };
 
 enum { FIRST_KEY = 1000 }; /* past every character, so that there are no short options */
@@ -50,8 +80,8 @@ static error_t take_option(int key, char *text, struct argp_state *state) {
     return 0;
 }
 
-/* Exits after --help or on wrong usage. */
-static void parse_options(CommandId id, int count, char **words, Options *options) {
+/* Parses the words after the command's name. Exits after --help or on wrong usage. */
+static void parse_options(CommandId id, int count, char *const *words, Options *options) {
     AUTO_ARRAY struct argp_option *table = NULL;
     AUTO_STRINGS char **placeholders = NULL;
     const char *heading = NULL;
@@ -63,48 +93,24 @@ static void parse_options(CommandId id, int count, char **words, Options *option
         heading = NULL;
         arrput(placeholders, option_placeholder(option));
         const char *placeholder = option->type == FLAG ? NULL : arrlast(placeholders);
-        arrput(table, ((struct argp_option){option->name, FIRST_KEY + (int)(option - OPTIONS), placeholder, 0,
-                                            option->help, group}));
+        arrput(table, ((struct argp_option){.name = option->name,
+                                            .key = FIRST_KEY + (int)(option - OPTIONS),
+                                            .arg = placeholder,
+                                            .doc = option->help,
+                                            .group = group}));
     }
     if (table) arrput(table, (struct argp_option){0}); /* argp leaks an empty one */
 
     const Command *command = &COMMANDS[id];
     AUTO_FREE char *program = memory_format("ingot %s", command->name);
-    words[0] = program;
+    AUTO_ARRAY char **copy = NULL; /* argp reorders it */
+    arrput(copy, program);
+    for (int i = 0; i < count; i++) arrput(copy, words[i]);
+    arrput(copy, NULL);
     argp_err_exit_status = BAD_USAGE;
-    argp_parse(&(struct argp){table, take_option, command->usage, .doc = command->summary}, count, words, 0, NULL,
-               &(Parse){command, options});
-}
-
-static Status run_command(CommandId id, int count, char **words) {
-    AUTO(options_close) Options options = options_default(id);
-    parse_options(id, count, words, &options);
-    options.run.field_is_given = options_given(&options, "field");
-    if (options.run.machine.threads) omp_set_num_threads(options.run.machine.threads);
-    return COMMANDS[id].run(&options);
-}
-
-static Status dispatch(int count, char **words) {
-    if (count < 2) return manual_overview(stderr), fail_usage("name a command");
-    for (CommandId id = 0; id < COMMAND_COUNT; id++)
-        if (!strcmp(words[1], COMMANDS[id].name)) return run_command(id, count - 1, words + 1);
-
-    static const struct {
-        const char *flag;
-        void (*print)(FILE *to);
-    } pages[] = {{"--help", manual_overview},     {"-h", manual_overview},
-                 {"help", manual_overview},       {"--version", manual_version},
-                 {"--man-page", manual_man_page}, {"--bash-completion", manual_completion}};
-    for (int i = 0; i < COUNT_OF(pages); i++)
-        if (!strcmp(words[1], pages[i].flag)) return pages[i].print(stdout), OK;
-    return fail_usage("'%s' is not a command; ingot --help lists them", words[1]);
-}
-
-/* A closed stdout would otherwise hand its number, and all that is printed, to the next file opened. */
-static void hold_standard_streams(void) {
-    int descriptor = 0;
-    while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDONLY);
-    if (descriptor >= 0) close(descriptor);
+    const struct argp parser = {
+        .options = table, .parser = take_option, .args_doc = command->usage, .doc = command->summary};
+    argp_parse(&parser, count + 1, copy, 0, NULL, &(Parse){.command = command, .options = options});
 }
 
 /* An idle OpenMP thread spins for milliseconds by default, which makes a step several times slower as soon as another
@@ -115,15 +121,57 @@ static void limit_spinning(char **words) {
     if (!setenv("GOMP_SPINCOUNT", "3000", 1)) execv(program.text, words);
 }
 
+static Status run_command(CommandId id, int count, char **words) {
+    AUTO(options_close) Options options = options_default(id);
+    parse_options(id, count - 2, words + 2, &options);
+    if (COMMANDS[id].runs_model) limit_spinning(words);
+    options.run.field_is_given = options_given(&options, "field");
+    if (options.run.machine.threads) omp_set_num_threads(options.run.machine.threads);
+    return COMMANDS[id].run(&options);
+}
+
+static Status dispatch(int count, char **words) {
+    if (count < 2) {
+        manual_overview(stderr);
+        return fail_usage("name a command");
+    }
+    for (CommandId id = 0; id < COMMAND_COUNT; id++)
+        if (!strcmp(words[1], COMMANDS[id].name)) return run_command(id, count, words);
+
+    static const struct {
+        const char *flag;
+        void (*print)(FILE *to);
+    } pages[] = {
+        {.flag = "--help", .print = manual_overview},     {.flag = "-h", .print = manual_overview},
+        {.flag = "help", .print = manual_overview},       {.flag = "--version", .print = manual_version},
+        {.flag = "--man-page", .print = manual_man_page}, {.flag = "--bash-completion", .print = manual_completion},
+    };
+    for (int i = 0; i < COUNT_OF(pages); i++) {
+        if (strcmp(words[1], pages[i].flag) != 0) continue;
+        pages[i].print(stdout);
+        return OK;
+    }
+    return fail_usage("'%s' is not a command; ingot --help lists them", words[1]);
+}
+
+/* A closed stdout would otherwise hand its number, and all that is printed, to the next file opened. */
+static void hold_standard_streams(void) {
+    int descriptor = 0;
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDONLY);
+    if (descriptor >= 0) close(descriptor);
+}
+
 int main(int count, char **words) {
-    limit_spinning(words);
     hold_standard_streams();
     signal(SIGXFSZ, SIG_IGN); /* a file past its limit is then a write error with a message */
     Status status = dispatch(count, words);
     progress_clear();
     if (status == OK && fflush(stdout)) status = fail_errno("cannot write to stdout");
     if (status == OK && ferror(stdout)) status = fail("cannot write to stdout");
-    if (status == OK) return ranks_leave(OK), stop_signal() ? 128 + stop_signal() : 0;
+    if (status == OK) {
+        ranks_leave(OK);
+        return stop_signal() ? 128 + stop_signal() : 0;
+    }
     AUTO_FREE char *message = text_printable(status_message(), strlen(status_message()));
     if (ranks()->count > 1)
         fprintf(stderr, "ingot: rank %d: %s\n", ranks()->rank, message);

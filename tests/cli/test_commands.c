@@ -91,6 +91,31 @@ static void quantize_fills_the_working_directory_without_replacing_it(void **sta
     assert_entries("int8", "config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json");
 }
 
+/* Asked to, libgomp shows its settings each time that it is loaded. */
+static int count_starts(const char *variables, const char *command) {
+    assert_shell(0, "env -u OMP_WAIT_POLICY -u GOMP_SPINCOUNT OMP_DISPLAY_ENV=verbose %s %s", variables, command);
+    int starts = 0;
+    for (const char *at = shell_errors(); (at = strstr(at, "GOMP_SPINCOUNT = ")); at++) starts++;
+    return starts;
+}
+
+static void only_commands_that_run_a_model_start_again_to_limit_spinning(void **state) {
+    (void)state;
+    const char *const with_model[] = {TRAIN QUIET "--out run", SAMPLE "--from run", EVAL "--from run --data text.txt",
+                                      "ingot quantize --from run --out int8",
+                                      "ingot bench " SMALL "--batch 4 --steps 1"};
+    for (int i = 0; i < COUNT_OF(with_model); i++) {
+        assert_int_equal(count_starts("", with_model[i]), 2);
+        assert_contains(shell_errors(), "GOMP_SPINCOUNT = '3000'");
+    }
+    const char *const without[] = {"ingot --version", "ingot train --help", "ingot plot run",
+                                   "ingot tokenize --tokenizer bytes",
+                                   "ingot prepare text.txt --tokenizer bytes --out shards"};
+    for (int i = 0; i < COUNT_OF(without); i++) assert_int_equal(count_starts("", without[i]), 1);
+    assert_int_equal(count_starts("GOMP_SPINCOUNT=7", SAMPLE "--from run"), 1);
+    assert_int_equal(count_starts("OMP_WAIT_POLICY=active", SAMPLE "--from run"), 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         runs_test(every_command_has_help_and_wrong_usage_has_status_2),
@@ -100,6 +125,7 @@ int main(void) {
         runs_test(results_that_cannot_be_written_fail_but_training_outlives_its_console),
         runs_test(a_closed_stdout_does_not_spill_into_the_runs_files),
         runs_test(quantize_fills_the_working_directory_without_replacing_it),
+        runs_test(only_commands_that_run_a_model_start_again_to_limit_spinning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
