@@ -4,8 +4,9 @@
   initial/    random weights, gains and biases included
   gradients/  of the mean loss on the first batch, stored as a model
   adamw/      the weights after ten steps of AdamW
-  muon/       the same with torch.optim.Muon on the blocks' matrices, Q, K and V apart
+  muon/       the same with torch.optim.Muon on the blocks' matrices, Q, K and V apart, and Newton-Schulz in fp32
   expected.json  the batches, each token's loss, each step's loss and gradient norm, and greedy continuations
+  fp8/        initial/, gradients/ and the first batch's losses again, at the multiples of 32 that fp8 needs
 
 Usage: make_fixture.py FOLDER
 """
@@ -14,21 +15,22 @@ import copy
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-VOCAB, CONTEXT, ROWS, STEPS, RATE, DECAY = 67, 83, 3, 10, 3e-3, 0.1
+VOCAB, ROWS, STEPS, RATE, DECAY = 67, 3, 10, 3e-3, 0.1
 PROMPT_LENGTHS, NEW_TOKENS = (1, 9, 4, 30, 2), 12
 
 
-def random_model() -> GPT2LMHeadModel:
+def random_model(context: int, width: int, heads: int, spread: float) -> GPT2LMHeadModel:
     config = GPT2Config(
         vocab_size=VOCAB,
-        n_positions=CONTEXT,
-        n_embd=24,
+        n_positions=context,
+        n_embd=width,
         n_layer=2,
-        n_head=3,
+        n_head=heads,
         resid_pdrop=0.0,
         embd_pdrop=0.0,
         attn_pdrop=0.0,
@@ -37,7 +39,7 @@ def random_model() -> GPT2LMHeadModel:
     )
     model = GPT2LMHeadModel(config).eval()
     for parameter in model.parameters():
-        parameter.data += 0.2 * torch.randn_like(parameter)
+        parameter.data += spread * torch.randn_like(parameter)
     return model
 
 
@@ -74,8 +76,10 @@ def train(model: GPT2LMHeadModel, batches: torch.Tensor, use_muon: bool) -> dict
         for name, whole in parts.items():
             for part, gradient in zip(whole, hidden[name].grad.chunk(len(whole), dim=1), strict=True):
                 part.grad = gradient.clone()
-        for optimizer in optimizers:
-            optimizer.step()
+        # Muon casts to torch.bfloat16 for Newton-Schulz, which would blur the oracle by percents.
+        with mock.patch.object(torch, "bfloat16", torch.float32):
+            for optimizer in optimizers:
+                optimizer.step()
     return history
 
 
@@ -92,18 +96,31 @@ def greedy(model: GPT2LMHeadModel, prompt: torch.Tensor, penalty: float) -> list
     return [int(token) for token in rows[0, len(prompt) :]]
 
 
+def random_batches(model: GPT2LMHeadModel, steps: int, rows: int) -> torch.Tensor:
+    return torch.randint(VOCAB, (steps, rows, model.config.n_positions + 1))
+
+
+def write_fixture(folder: Path, model: GPT2LMHeadModel, batches: torch.Tensor, expected: dict[str, object]) -> None:
+    """Writes the model, its gradients on the first batch, and `expected` with the batches and their first losses."""
+    save(model, folder / "initial")
+    losses = token_losses(model, batches[0])
+    torch.autograd.backward(losses.mean())
+    for parameter in model.parameters():
+        parameter.data = parameter.grad
+    save(model, folder / "gradients")
+    record = {"batches": batches.tolist(), "token_losses": losses.tolist(), **expected}
+    (folder / "expected.json").write_text(json.dumps(record, separators=(",", ":")) + "\n")
+
+
 def main(folder: Path) -> None:
     torch.manual_seed(0)
-    model = random_model()
-    save(model, folder / "initial")
-    batches = torch.randint(VOCAB, (STEPS, ROWS, CONTEXT + 1))
+    model = random_model(context=83, width=24, heads=3, spread=0.2)
+    batches = random_batches(model, STEPS, ROWS)
     prompts = [torch.randint(VOCAB, (length,)) for length in PROMPT_LENGTHS]
     expected: dict[str, object] = {
         "rate": RATE,
         "decay": DECAY,
-        "batches": batches.tolist(),
         "prompts": [p.tolist() for p in prompts],
-        "token_losses": token_losses(model, batches[0]).tolist(),
         "greedy": [greedy(model, p, 1.0) for p in prompts],
         "penalised": [greedy(model, p, 1.5) for p in prompts],
     }
@@ -111,11 +128,12 @@ def main(folder: Path) -> None:
         trained = copy.deepcopy(model)
         expected[name] = train(trained, batches, name == "muon")
         save(trained, folder / name)
-    torch.autograd.backward(token_losses(model, batches[0]).mean())
-    for parameter in model.parameters():
-        parameter.data = parameter.grad
-    save(model, folder / "gradients")
-    (folder / "expected.json").write_text(json.dumps(expected, separators=(",", ":")) + "\n")
+    write_fixture(folder, model, batches, expected)
+
+    # Larger weights would amplify fp8's rounding until it hid a mistake. Every target's gradient is about 1 / tokens,
+    # so they would all round the same way unless that is a power of two.
+    model = random_model(context=64, width=32, heads=2, spread=0.05)
+    write_fixture(folder / "fp8", model, random_batches(model, steps=1, rows=4), {})
 
 
 if __name__ == "__main__":
