@@ -1,6 +1,7 @@
 # make            builds build/ingot, with the CUDA back end where nvcc and cuDNN are found (CUDA=0 leaves it out)
 # make run        trains a small model in about a minute; run again, it resumes
-# make test       runs every test; those that need a GPU are reported as skipped without one
+# make test       runs every test, and names those that it skips for want of a GPU or an oracle
+# make oracles    installs PyTorch and the other oracles of make test, and downloads two published models
 # make gpu-check  the GPU tests, an exact resume and the benchmark beside PyTorch
 # make bench      times every command on the CPU, beside PyTorch and other peers
 # make lint, make fuzz, make endurance, make install PREFIX=..., make dist, make clean; docs/install.md has the rest
@@ -19,8 +20,9 @@ INCLUDES = -I. $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)
 # Not fast-math, which would delete the checks for NaN. These only let loops vectorise.
 MATH := -fno-math-errno -fno-trapping-math -ffp-contract=fast
 C_FLAGS = -std=c11 -D_GNU_SOURCE $(INCLUDES) -Wall -Wextra $(WERROR) -fopenmp $(MATH) $(CFLAGS)
-# The CUDA back end is loaded from beside the program, and calls back into it.
-LIBRARIES = -rdynamic -Wl,--as-needed,--enable-new-dtags,-rpath,'$$ORIGIN:$$ORIGIN/..:$$ORIGIN/../lib/ingot' $(LDFLAGS) \
+# The plug-ins are loaded from beside the program, and call back into it.
+EXPORTS := $(BUILD)/exports
+LIBRARIES = -Wl,@$(EXPORTS) -Wl,--as-needed,--enable-new-dtags,-rpath,'$$ORIGIN:$$ORIGIN/..:$$ORIGIN/../lib/ingot' $(LDFLAGS) \
     $(shell pkg-config --libs $(PACKAGES)) -ldnnl -lcsv -lunistring -lm
 
 objects = $(patsubst %,$(BUILD)/objects/%.o,$(wildcard $(1)))
@@ -30,6 +32,7 @@ TEST_SOURCES := $(wildcard tests/*/test_*.c)
 TESTS := $(patsubst %.c,$(BUILD)/tests/%,$(notdir $(TEST_SOURCES)))
 TIMERS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
 ARCHIVES := $(BUILD)/libsupport.a $(BUILD)/libingot.a
+ORACLES := $(BUILD)/oracles
 
 quoted = '$(subst ','\'',$(1))'
 
@@ -44,7 +47,7 @@ endef
 
 GPU_JOBS := gpu-check gpu-targets gpu-sampling gpu-sizes gpu-memory
 
-.PHONY: all run test test-programs $(GPU_JOBS) gpu-kit bench endurance lint fuzz install dist clean packages
+.PHONY: all run oracles test test-programs $(GPU_JOBS) gpu-kit bench endurance lint fuzz install dist clean packages
 .DELETE_ON_ERROR:
 ifneq ($(filter clean,$(MAKECMDGOALS)),)
 .NOTPARALLEL:
@@ -54,7 +57,9 @@ all: $(BUILD)/ingot
 C_SETTINGS := $(CC) $(MATH) $(WERROR) $(CFLAGS) $(LDFLAGS)
 $(eval $(call remember,c-settings,C_SETTINGS))
 
+PLUGINS :=
 include tools/cuda.mk tools/mpi.mk
+$(eval $(call remember,plugins,PLUGINS))
 
 packages:
 	$(Q)tools/install-packages build
@@ -68,13 +73,16 @@ $(BUILD)/libsupport.a: $(call objects,tests/support/*.c)
 $(ARCHIVES):
 	$(Q)rm -f $@ && $(AR) qcs $@ $^
 
-$(BUILD)/ingot: $(call objects,cli/*.c) $(BUILD)/libingot.a
-	$(Q)$(CC) $(C_FLAGS) $^ $(LIBRARIES) -o $@
+$(EXPORTS): tools/exports $(BUILD)/libingot.a $(PLUGINS) $(BUILD)/plugins
+	$(Q)tools/exports $(BUILD)/libingot.a $(PLUGINS) >$@
+
+$(BUILD)/ingot: $(call objects,cli/*.c) $(BUILD)/libingot.a $(EXPORTS)
+	$(Q)$(CC) $(C_FLAGS) $(filter %.o %.a,$^) $(LIBRARIES) -o $@
 
 # Test programs lie side by side, whichever folder their source is in.
 $(foreach source,$(TEST_SOURCES),$(eval $(BUILD)/tests/$(notdir $(source:.c=)): $(call objects,$(source))))
 $(TIMERS): $(BUILD)/%: $(BUILD)/objects/%.c.o
-$(TESTS) $(TIMERS): $(ARCHIVES)
+$(TESTS) $(TIMERS): $(ARCHIVES) $(EXPORTS)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(C_FLAGS) $(filter %.o,$^) $(ARCHIVES) $(LIBRARIES) -lcmocka -o $@
 
@@ -83,11 +91,15 @@ run: all
 
 test-programs: all $(TESTS)
 
+oracles:
+	$(Q)tools/install-oracles $(ORACLES)
+
 # MPI is optional to build with, so only the tests install it, and then make looks again.
+# The oracles stay off the build's PATH, where the cuDNN that comes with PyTorch would be preferred.
 test: packages
 	$(Q)tools/install-packages test || echo 'Going on without MPI.'
 	$(Q)$(MAKE) --no-print-directory test-programs
-	$(Q)tests/run $(BUILD) $(TESTS) $(CUDA_TESTS)
+	$(Q)PATH=$(call quoted,$(abspath $(ORACLES))/bin):"$$PATH" tests/run $(BUILD) $(TESTS) $(CUDA_TESTS)
 
 COMPARE = $(PYTHON) bench/compare.py --build $(BUILD) --tokenizer $(TOKENIZER)
 

@@ -23,7 +23,8 @@ CUDA_HOST := $(call objects,model/cuda/*.c)
 SHIM := $(call objects,tests/shim/*.c)
 CUDA_TESTS := $(BUILD)/tests/shim_self_test $(BUILD)/tests/cudnn_compile
 
-all: $(BUILD)/libingot-cuda.so
+# The shim's build has the same sources, so it needs the same exports.
+PLUGINS += $(BUILD)/libingot-cuda.so
 test-programs: $(BUILD)/shim/libingot-cuda.so $(CUDA_TESTS)
 
 $(CUDA_HOST) $(SHIM) $(call objects,tests/cudnn/*.c): C_FLAGS += -fPIC $(CUDA_INCLUDES)
@@ -54,9 +55,9 @@ $(BUILD)/tests/shim_self_test: $(BUILD)/shim/tests/shim/self_test.cu.o $(filter-
 	$(Q)$(CC) $(C_FLAGS) $^ $(LDFLAGS) -lcmocka -lm -o $@
 
 # The real cuDNN compiles our graphs with no GPU, given the toolkit's stub for a driver.
-$(BUILD)/tests/cudnn_compile: $(call objects,tests/cudnn/*.c model/cuda/flash.c model/cuda/cudnn_graph.c) $(ARCHIVES)
+$(BUILD)/tests/cudnn_compile: $(call objects,tests/cudnn/*.c model/cuda/flash.c model/cuda/cudnn_graph.c) $(ARCHIVES) $(EXPORTS)
 	$(Q)mkdir -p $(@D) $(BUILD)/stub && ln -sf $(firstword $(wildcard $(addsuffix /stubs/libcuda.so,$(CUDA_FOLDERS))) none) $(BUILD)/stub/libcuda.so.1
-	$(Q)$(CC) $(C_FLAGS) $^ $(LIBRARIES) $(CUDA_PATHS) -l:libcudnn.so.9 -lcmocka -o $@
+	$(Q)$(CC) $(C_FLAGS) $(filter %.o %.a,$^) $(LIBRARIES) $(CUDA_PATHS) -l:libcudnn.so.9 -lcmocka -o $@
 else ifeq ($(origin CUDA),file)
 $(if $(NVCC),$(info Building without CUDA: cudnn.h was not found. Install cuDNN 9, or set CUDNN_HOME.))
 else

@@ -4,7 +4,7 @@ MPICC ?= mpicc
 MPI ?= $(if $(shell command -v $(MPICC)),1,0)
 
 ifeq ($(MPI),1)
-all: $(BUILD)/libingot-mpi.so
+PLUGINS += $(BUILD)/libingot-mpi.so
 MPI_INCLUDES = $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(MPICC) -show)))
 
 $(BUILD)/libingot-mpi.so: base/mpi/library.c base/ranks.h $(BUILD)/c-settings

@@ -13,7 +13,8 @@ typedef struct {
     int size;
 } Character;
 
-/* The letters and numbers of Unicode 15 and 16, which tiktoken knows and older builds of libunistring don't. */
+/* The letters and numbers of Unicode 15 and 16, which tiktoken knows and older builds of libunistring don't.
+ * tools/unicode_tables.py prints both tables, and says how to run it. */
 static const ucs4_t new_letters[][2] = {
     {0x01C89, 0x01C8A}, {0x0A7CB, 0x0A7CD}, {0x0A7DA, 0x0A7DC}, {0x105C0, 0x105F3}, {0x10D4A, 0x10D65},
     {0x10D6F, 0x10D85}, {0x10EC2, 0x10EC4}, {0x1123F, 0x11240}, {0x11380, 0x11389}, {0x1138B, 0x1138B},
@@ -44,22 +45,24 @@ static Kind kind_of(ucs4_t c) {
 }
 
 static inline Character character_at(const uint8_t *at, const uint8_t *end) {
-    if (*at < 0x80) return (Character){ascii_kinds[*at], 1};
+    if (*at < 0x80) return (Character){.kind = ascii_kinds[*at], .size = 1};
     ucs4_t c;
     int size = u8_mbtoucr(&c, at, end - at);
-    return size > 0 ? (Character){kind_of(c), size} : (Character){OTHER, 1};
+    return size > 0 ? (Character){.kind = kind_of(c), .size = size} : (Character){.kind = OTHER, .size = 1};
 }
 
 /* The size of the 's, 'd, 'm, 't, 'll, 've or 're at an apostrophe, or 0. */
 static int contraction_size(const uint8_t *at, const uint8_t *end) {
-    uint8_t first = end - at > 1 ? at[1] : 0, second = end - at > 2 ? at[2] : 0;
+    uint8_t first = end - at > 1 ? at[1] : 0;
+    uint8_t second = end - at > 2 ? at[2] : 0;
     if (first == 's' || first == 'd' || first == 'm' || first == 't') return 2;
     return (first == 'l' && second == 'l') || ((first == 'v' || first == 'r') && second == 'e') ? 3 : 0;
 }
 
 /* How many of the next 8 bytes are ASCII letters before one that is not. It has no branch to mispredict. */
 static int count_letters(const uint8_t *at) {
-    const uint64_t ones = UINT64_MAX / 255, tops = 0x80 * ones;
+    const uint64_t ones = UINT64_MAX / 255;
+    const uint64_t tops = 0x80 * ones;
     uint64_t bytes;
     memcpy(&bytes, at, sizeof bytes);
     uint64_t lower = (bytes & ~tops) | ' ' * ones; /* each sum below sets a byte's top bit from a threshold up */

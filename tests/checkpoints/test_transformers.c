@@ -10,7 +10,7 @@ static double largest_logit_error(Source *source, const json_t *ids, const json_
     int count = (int)json_array_size(ids);
     AUTO(compiled_close) Compiled compiled;
     compiled_open(&compiled, *source_config(source), (Machine){.device = DEVICE_CPU},
-                  (Request){1, count, .picks = 1, .choice.repetition_penalty = 1});
+                  (Request){.rows = 1, .seq = count, .picks = 1, .choice.repetition_penalty = 1});
     assert_ok(load_weights(&compiled.model, source));
     AUTO_FREE int32_t *tokens = memory_zeroed(count, sizeof *tokens);
     for (int i = 0; i < count; i++) tokens[i] = (int32_t)json_integer_value(json_array_get(ids, i));
@@ -30,7 +30,7 @@ static double largest_logit_error(Source *source, const json_t *ids, const json_
 static void assert_same_as_transformers(const char *model, double tolerance) {
     require_python("torch transformers");
     AUTO(source_close) Source *source = NULL;
-    if (source_open(model, &source) != OK) skip();
+    assert_ok(source_open(model, &source));
     assert_shell(0, "python3 \"$REPO/tests/reference/logits.py\" %s " PROMPTS(""), model);
     const json_t *expected = runs_printed("sample");
     assert_int_equal(json_array_size(expected), 3);
@@ -48,6 +48,11 @@ static void assert_same_as_transformers(const char *model, double tolerance) {
     }
 }
 
+static void assert_published_model_is_the_same(const char *model) {
+    require_hub_file(model, "model.safetensors");
+    assert_same_as_transformers(model, 1e-3);
+}
+
 static void our_checkpoint_has_the_same_logits_there(void **state) {
     (void)state;
     assert_shell(0, TRAIN QUIET "--out run --seq 64 --lr 3e-2");
@@ -56,12 +61,12 @@ static void our_checkpoint_has_the_same_logits_there(void **state) {
 
 static void gpt2_has_the_same_logits_here(void **state) {
     (void)state;
-    assert_same_as_transformers("openai-community/gpt2", 1e-3);
+    assert_published_model_is_the_same("openai-community/gpt2");
 }
 
 static void distilgpt2_has_the_same_logits_here(void **state) {
     (void)state;
-    assert_same_as_transformers("distilbert/distilgpt2", 1e-3);
+    assert_published_model_is_the_same("distilbert/distilgpt2");
 }
 
 static json_t *read_tensor_table(const char *folder) {

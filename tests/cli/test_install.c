@@ -44,6 +44,17 @@ static void the_moved_tarball_trains_on_its_own_libraries(void **state) {
                     "test -s \"../../share/doc/ingot/licences/$library.copyright\" || exit 1; done");
 }
 
+/* The linker also exports our copy of stb_ds, unasked, because libstb has the same names. */
+static void the_program_exports_only_what_its_plug_ins_use(void **state) {
+    (void)state;
+    assert_shell(
+        0, "names() { nm --portability \"$@\" | cut -d ' ' -f 1 | sort -u; }; "
+           "names --extern-only --defined-only \"$BUILD_FOLDER/libingot.a\" >ours; grep -qx model_open ours || exit; "
+           "names --dynamic --defined-only \"$BUILD_FOLDER/ingot\" | comm -12 ours - | grep -v ^stb >exported; "
+           "names --dynamic --undefined-only \"$BUILD_FOLDER\"/libingot-*.so | comm -12 ours - | grep -v ^stb >used; "
+           "diff used exported");
+}
+
 static void the_man_page_is_clean_and_has_every_option(void **state) {
     (void)state;
     require_program("groff");
@@ -81,6 +92,7 @@ int main(void) {
         scratch_test(the_installed_copy_trains),
         scratch_test(installing_without_cuda_removes_an_older_back_end),
         scratch_test(the_moved_tarball_trains_on_its_own_libraries),
+        scratch_test(the_program_exports_only_what_its_plug_ins_use),
         scratch_test(the_man_page_is_clean_and_has_every_option),
         scratch_test(bash_completes_commands_options_and_values),
     };

@@ -27,7 +27,7 @@ static Descriptor describe_chip(int generation) {
 }
 
 static Status compile_for(int generation, FlashShape shape) {
-    if (!dlopen("libcuda.so.1", RTLD_LAZY)) skip(); /* not even the toolkit's stub */
+    if (!dlopen("libcuda.so.1", RTLD_LAZY)) skip_without("a GPU driver, or the toolkit's stub of one");
     AUTO(chip_close) Descriptor chip = describe_chip(generation);
     AUTO(graph_close) Graph graph = {.chip = chip};
     return flash_compile(&graph, shape);

@@ -15,13 +15,7 @@ static Token *encode(const Tokenizer *tokenizer, const char *text, size_t size) 
     return tokens;
 }
 
-static Tokenizer *open_gpt2_or_skip(void) {
-    Path folder = repository_path("../shared/data/gpt2");
-    if (!path_exists(folder.text)) skip();
-    Tokenizer *tokenizer = NULL;
-    assert_ok(tokenizer_open_folder(folder.text, &tokenizer));
-    return tokenizer;
-}
+#define GPT2 "openai-community/gpt2"
 
 static void words_split_as_in_gpt2(void **state) {
     (void)state;
@@ -230,19 +224,34 @@ static void assert_vectors(const Tokenizer *tokenizer, const char *path, int exp
 
 static void gpt2_gives_the_published_ids(void **state) {
     (void)state;
-    AUTO(tokenizer_close) Tokenizer *gpt2 = open_gpt2_or_skip();
+    AUTO(tokenizer_close) Tokenizer *gpt2 = NULL;
+    assert_ok(tokenizer_open_folder(require_hub_file(GPT2, "tokenizer.json").text, &gpt2));
     assert_string_equal(tokenizer_name(gpt2), "gpt2");
     assert_int_equal(tokenizer_end_of_text(gpt2), 50256);
     assert_ids(gpt2, "<|endoftext|>", 27, 91, 437, 1659, 5239, 91, 29);
-    assert_vectors(gpt2, repository_path("../shared/data/gpt2/vectors.jsonl").text, 128);
+    assert_ids(gpt2, "Hello, world!", 15496, 11, 995, 0);
+    assert_ids(gpt2, "Hello, I'm a language model,", 15496, 11, 314, 1101, 257, 3303, 2746, 11);
 }
 
 static void gpt2_agrees_with_tiktoken_on_seeded_texts(void **state) {
     (void)state;
     require_python("tiktoken");
-    AUTO(tokenizer_close) Tokenizer *gpt2 = open_gpt2_or_skip();
-    assert_shell(0, "python3 \"$REPO/bench/tokenizer.py\" \"$REPO/../shared/data/gpt2\" --vectors 2000 >vectors");
+    require_hub_file(GPT2, "vocab.json");
+    Path folder = require_hub_file(GPT2, "merges.txt");
+    AUTO(tokenizer_close) Tokenizer *gpt2 = NULL;
+    assert_ok(tokenizer_open_folder(folder.text, &gpt2));
+    assert_shell(0, "python3 \"$REPO/bench/tokenizer.py\" '%s' --vectors 2000 >vectors", folder.text);
     assert_vectors(gpt2, "vectors", 2000);
+}
+
+static void the_unicode_tables_are_what_their_tool_prints(void **state) {
+    (void)state;
+    require_python("tiktoken");
+    assert_shell(0, "python3 \"$REPO/tools/unicode_tables.py\" >tables && tr -d ' \\n' <tables");
+    AUTO_FREE char *tables = memory_format("%s", shell_output());
+    assert_contains(tables, "{0x");
+    assert_shell(0, "tr -d ' \\n' <\"$REPO/data/tokenizer/pretokenize.c\"");
+    assert_contains(shell_output(), tables);
 }
 
 static void transformers_opens_what_is_saved(void **state) {
@@ -284,6 +293,7 @@ int main(void) {
         scratch_test(ids_as_text_are_exact_to_the_byte),
         cmocka_unit_test(gpt2_gives_the_published_ids),
         scratch_test(gpt2_agrees_with_tiktoken_on_seeded_texts),
+        scratch_test(the_unicode_tables_are_what_their_tool_prints),
         scratch_test(transformers_opens_what_is_saved),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -53,7 +53,7 @@ static json_t *newest_trainer_state(const char *run) {
 static void a_failed_allocation_leaves_the_old_or_the_new_and_is_named(void **state) {
     (void)state;
 #ifdef __SANITIZE_ADDRESS__
-    skip();
+    skip_without("a malloc that it can replace");
 #endif
     assert_ok(toy_save("run", 1, 1));
     assert_ok(toy_save("whole", 2, 1));

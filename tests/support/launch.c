@@ -3,7 +3,7 @@
 void require_mpi(void) {
     if (shell("find \"$BUILD_FOLDER\" \"$BUILD_FOLDER/../lib\" -maxdepth 2 -name libingot-mpi.so | grep . && mpirun "
               "--version | grep 'Open MPI'"))
-        skip();
+        skip_without("Open MPI");
     assert_shell(0, "for i in 0 1 2 3 0 1 2; do echo '{\"ctx\": \"the\", \"endings\": [\"a\", \"cat\", \"e e\", "
                     "\"zq\"], \"label\": '$i'}'; done >items.jsonl");
 }

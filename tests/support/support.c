@@ -4,6 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "checkpoints/hub/cache.h"
+
 static Path repository, build, scratch;
 static char *output, *errors;
 
@@ -53,13 +55,30 @@ int shell(const char *format, ...) {
 const char *shell_output(void) { return output; }
 const char *shell_errors(void) { return errors; }
 
+void skip_without(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_message("This test lacks ");
+    vprint_message(format, arguments);
+    print_message("\n");
+    va_end(arguments);
+    skip();
+}
+
 void require_program(const char *program) {
-    if (shell("command -v %s", program)) skip();
+    if (shell("command -v %s", program)) skip_without("the program %s", program);
 }
 
 void require_python(const char *packages) {
     if (shell("python3 -c 'import importlib.util as u, sys; assert all(map(u.find_spec, sys.argv[1:]))' %s", packages))
-        skip();
+        skip_without("Python's %s", packages);
+}
+
+Path require_hub_file(const char *model, const char *file) {
+    HubCache cache = hub_cache_for(model);
+    hub_cache_read_ref(&cache, "main");
+    if (!hub_cache_has(&cache, file)) skip_without("%s of %s in the Hugging Face cache", file, model);
+    return hub_cache_snapshot(&cache);
 }
 
 char *read_text(const char *path) {

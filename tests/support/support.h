@@ -47,9 +47,13 @@ const char *shell_errors(void);
         if (status_ != (expected_status)) fail_msg("status %d:\n%s%s", status_, shell_output(), shell_errors());       \
     } while (0)
 
+/* Skips the test after a line that says what it lacks, from which tests/run decides whether it may skip. */
+PRINTF_LIKE(1) void skip_without(const char *format, ...);
 /* These skip a scratch test unless the program is on PATH, or python3 has the packages, given with spaces between. */
 void require_program(const char *program);
 void require_python(const char *packages);
+/* Skips the test unless the Hugging Face cache has this file of a model. Returns the folder that holds it. */
+Path require_hub_file(const char *model, const char *file);
 
 /* A file's bytes and a NUL after them, allocated. */
 char *read_text(const char *path);

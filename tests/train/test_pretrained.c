@@ -181,8 +181,7 @@ static void a_model_with_no_tokenizer_gets_gpt2s_only_if_that_fits(void **state)
 
 static void shards_of_gpt2s_ids_do_not_choose_that_tokenizer_for_another_model(void **state) {
     (void)state;
-    Path gpt2 = repository_path("../shared/data/gpt2");
-    if (!path_exists(gpt2.text)) skip();
+    Path gpt2 = require_hub_file("openai-community/gpt2", "tokenizer.json");
     write_model("larger", 52000, "{\"eos_token_id\": 2}");
     assert_shell(0, "ingot prepare text.txt --tokenizer '%s' --out shards", gpt2.text);
     assert_fails(1, "its vocab_size is 52000", EVAL "--from larger --data shards");
