@@ -6,6 +6,7 @@
 #include "checkpoints/source.h"
 #include "cli/commands.h"
 #include "report/chart.h"
+#include "report/plan_listing.h"
 #include "report/records.h"
 
 enum { GPT2_VOCAB = 50257, SHORTEST_SWEPT_ROW = 32, SWEPT_BATCHES = CHART_MAX_SERIES / 2 };
@@ -71,7 +72,7 @@ static Status profile(const Options *options, int vocab) {
     TRY(bench_open(&bench, &options->run, vocab, true));
     TRY(time_training(options, &bench));
     TRY(profile_step(&bench.model, &bench.plan, kinds));
-    if (!options->json) printf("\n%-22s %5s %10s %10s\n", "one pass and an update", "ops", "ms", "floor");
+    if (!options->json) printf("\n%-22s %5s %10s %10s\n", "micro-batch and update", "ops", "ms", "floor");
     for (const KindTime *kind = kinds; kind < kinds + OP_KINDS; kind++) {
         if (!kind->ops) continue;
         json_auto_t *record = json_pack("{ss ss si sf sf}", "event", "profile", "what", kind->name, "ops", kind->ops,
@@ -127,12 +128,19 @@ static Status sweep(const Options *options, int vocab) {
     return chart_write(options->chart, &panel, 1);
 }
 
+static Status list_plan(const Options *options, int vocab) {
+    AUTO(plan_close) Plan plan = {0};
+    TRY(bench_build_plan(&options->run, vocab, &plan));
+    plan_listing_print(&plan, options->json, stdout);
+    return OK;
+}
+
 Status command_bench(Options *options) {
     AUTO(tokenizer_close) Tokenizer *tokenizer = NULL;
     const char *name = options->run.tokenizer;
     if (name && strcmp(name, "gpt2") != 0) TRY(source_open_tokenizer(name, &tokenizer));
     int vocab = tokenizer ? tokenizer_size(tokenizer) : GPT2_VOCAB;
-    return options->chart     ? sweep(options, vocab)
-           : options->profile ? profile(options, vocab)
-                              : time_each(options, vocab);
+    if (options->plan) return list_plan(options, vocab);
+    if (options->chart) return sweep(options, vocab);
+    return options->profile ? profile(options, vocab) : time_each(options, vocab);
 }

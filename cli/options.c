@@ -35,6 +35,8 @@ const Option OPTIONS[] = {
     {"decode", NULL, FLAG, AT(decode), K, PASSING, .help = "Turn ids back into bytes"},
     {"json", NULL, FLAG, AT(json), S | E | B, PASSING, .help = "Print JSON records, one a line"},
     {"profile", NULL, FLAG, AT(profile), B, PASSING, .help = "Time training alone, and each kind of op beside its floor"},
+    {"plan", NULL, FLAG, AT(plan), B, PASSING,
+     .help = "List a training step's ops with their shapes, bytes and arithmetic, and run nothing"},
     {"sweep", "PNG", PATH, AT(chart), B, PASSING, .help = "Time padded samples up to (batch, seq) and plot them, instead"},
 
     HEADING("Model"),

@@ -12,7 +12,7 @@ typedef struct {
     Settings run; /* every command finds its share here: tokenizer, field, data, sampling, machine */
     char *out, *resume, *from, *prompts_file, *chart;
     double momentum;
-    bool decode, json, profile, ignore_generation_config;
+    bool decode, json, profile, plan, ignore_generation_config;
     char **arguments; /* growable array: what is not an option */
     bool given[MAX_OPTIONS];
 } Options;

@@ -9,6 +9,12 @@ enum { MAILBOXES = 2, MAILBOX_BYTES = 256 };
 
 typedef struct Device Device;
 
+/* One way in which a back end can run one kind of op. The back end keeps its scratch and run functions beside this. */
+typedef struct {
+    OpKind kind;
+    bool (*supports)(Device *device, const Op *op); /* NULL: every op that keeps its kind's contract */
+} Implementation;
+
 typedef struct {
     void (*close)(Device *device);
     size_t (*available)(Device *device);
@@ -22,8 +28,10 @@ typedef struct {
     Status (*post)(Device *device, int mailbox, const void *from, size_t bytes);
     Status (*collect)(Device *device, int mailbox, void *to, size_t bytes);
 
-    /* Sees each op before it has addresses. Refuses what it cannot run. */
-    Status (*prepare)(Device *device, const Op *op, size_t *scratch_bytes);
+    /* Its implementations from index 0, in order of preference; NULL past the last. */
+    const Implementation *(*implementation)(int index);
+    /* What the op's chosen implementation needs. The op has no addresses yet. */
+    size_t (*scratch_bytes)(Device *device, const Op *op);
     /* The ops outlive the executable. Binding changes none of their operands. */
     Status (*bind)(Device *device, const Op *ops, int count, void **executable);
     Status (*launch)(Device *device, void *executable);
@@ -47,3 +55,7 @@ struct Device {
     Status (*watch)(void *context, const Op *finished);
     void *watch_context;
 };
+
+/* Gives an op the first implementation that supports it, which is the only place where one is chosen. Fails if the op
+ * breaks its contract, or if the back end has none for it. */
+Status device_prepare(Device *device, Op *op, size_t *scratch_bytes);

@@ -1,6 +1,6 @@
-/* GPT-2, described once. Nothing here computes: each function appends ops to a plan. */
+#include "model/gpt2.h"
+
 #include "base/memory.h"
-#include "model/plan.h"
 
 /* All logits at (64, 1024) would take 6.6 GB, so the head works through the tokens in chunks. A CPU is content with
  * short ones; a GPU needs long ones to fill it, and pays for each with a pass over the table's gradient. */
@@ -25,43 +25,56 @@ static View activation(const Gpt2 *gpt, int64_t rows, int64_t cols) {
 static View embed(const Gpt2 *gpt) {
     Plan *plan = gpt->plan;
     View places = plan->request.cached_tokens ? plan->places : (View){0};
-    Op op = {OP_EMBED, .embed = {plan->tokens, places, weight(gpt, PARAM_TOKENS), weight(gpt, PARAM_POSITIONS)},
-             .seq = plan->request.seq};
-    op.out = activation(gpt, places.buffer ? places.rows : plan->tokens.rows, gpt->config->width);
+    Op op = {.kind = OP_EMBED,
+             .out = activation(gpt, places.buffer ? places.rows : plan->tokens.rows, gpt->config->width),
+             .embed = {.tokens = plan->tokens,
+                       .places = places,
+                       .token_table = weight(gpt, PARAM_TOKENS),
+                       .position_table = weight(gpt, PARAM_POSITIONS),
+                       .seq = plan->request.seq}};
     return plan_append(plan, op)->out;
 }
 
+/* `param` is the gain's index, and the bias follows it. */
 static View norm(const Gpt2 *gpt, View x, int param) {
-    Op op = {OP_NORM, .out = activation(gpt, x.rows, x.cols), .norm = {x, weight(gpt, param), weight(gpt, param + 1)},
-             .epsilon = gpt->config->norm_epsilon};
+    Op op = {
+        .kind = OP_NORM,
+        .out = activation(gpt, x.rows, x.cols),
+        .norm = {
+            .in = x, .gain = weight(gpt, param), .bias = weight(gpt, param + 1), .epsilon = gpt->config->norm_epsilon}};
     if (gpt->plan->request.tokens_per_step) op.norm.stats = plan_temporary(gpt->plan, F32, x.rows, 2);
     return plan_append(gpt->plan, op)->out;
 }
 
+/* x times the matrix at `param`, plus the bias that follows it, plus the residual if there is one. */
 static Op *linear(const Gpt2 *gpt, View x, int param, View residual) {
     View matrix = weight(gpt, param);
-    return plan_append(gpt->plan, (Op){OP_MATMUL, .out = activation(gpt, x.rows, matrix.cols),
-                                       .matmul = {x, matrix, residual, weight(gpt, param + 1)}, .alpha = 1,
-                                       .beta = residual.buffer != NO_BUFFER, .linear = true});
+    Op op = op_matmul(activation(gpt, x.rows, matrix.cols), x, matrix);
+    op.matmul.bias = weight(gpt, param + 1);
+    op.matmul.addend = residual;
+    op.matmul.beta = residual.buffer != NO_BUFFER;
+    op.matmul.is_linear = true;
+    return plan_append(gpt->plan, op);
 }
 
 static View with_gelu(const Gpt2 *gpt, Op *op) {
-    op->transform = MAP_GELU;
+    op->matmul.gelu = true;
     if (gpt->plan->request.tokens_per_step) op->matmul.before_gelu = activation(gpt, op->out.rows, op->out.cols);
     return op->out;
 }
 
 static View attention(const Gpt2 *gpt, View qkv) {
     Plan *plan = gpt->plan;
-    int width = gpt->config->width, rows = plan->request.rows;
-    Op op = {.out = activation(gpt, qkv.rows, width), .seq = plan->request.seq, .heads = gpt->config->heads};
+    int64_t width = gpt->config->width, rows = plan->request.rows;
+    int seq = plan->request.seq, heads = gpt->config->heads;
+    Op op = {.out = activation(gpt, qkv.rows, width), .attention = {.qkv = qkv, .seq = seq, .heads = heads}};
     if (plan->request.cached_tokens) {
         op.kind = OP_CACHED_ATTENTION;
-        op.cached.qkv = qkv, op.cached.places = plan->places;
-        op.cached.cache = plan_claim(plan, SPACE_KV_CACHE, plan->dtype, (int64_t)rows * op.seq, 2 * width);
+        op.attention.places = plan->places;
+        op.attention.cache = plan_claim(plan, SPACE_KV_CACHE, plan->dtype, rows * seq, 2 * width);
     } else {
         op.kind = OP_ATTENTION;
-        op.attention.qkv = qkv, op.attention.log_sums = plan_temporary(plan, F32, (int64_t)rows * op.heads, op.seq);
+        op.attention.log_sums = plan_temporary(plan, F32, rows * heads, seq);
     }
     return plan_append(plan, op)->out;
 }
@@ -83,19 +96,20 @@ static View forward(const Gpt2 *gpt) {
 }
 
 /* The head is tied to the token table. */
-static View logits(const Gpt2 *gpt, View hidden, DType dtype) {
+static Op *logits(const Gpt2 *gpt, View hidden, DType dtype) {
     View table = weight(gpt, PARAM_TOKENS);
-    Op op = {OP_MATMUL, .out = plan_temporary(gpt->plan, dtype, hidden.rows, table.rows),
-             .matmul = {hidden, view_transposed(table)}, .alpha = 1, .linear = gpt->plan->stage == STAGE_BACKWARD};
-    return plan_append(gpt->plan, op)->out;
+    Op op = op_matmul(plan_temporary(gpt->plan, dtype, hidden.rows, table.rows), hidden, view_transposed(table));
+    op.matmul.is_linear = gpt->plan->stage == STAGE_BACKWARD;
+    return plan_append(gpt->plan, op);
 }
 
 /* The rows at the plan's places, which alone need logits. */
 static View gather(const Gpt2 *gpt, View hidden) {
     View places = gpt->plan->places;
-    return plan_append(gpt->plan,
-                       (Op){OP_GATHER, .out = activation(gpt, places.rows, hidden.cols), .gather = {hidden, places}})
-        ->out;
+    Op op = {.kind = OP_GATHER,
+             .out = activation(gpt, places.rows, hidden.cols),
+             .gather = {.in = hidden, .places = places}};
+    return plan_append(gpt->plan, op)->out;
 }
 
 static void pick_head(const Gpt2 *gpt, View hidden) {
@@ -104,69 +118,87 @@ static void pick_head(const Gpt2 *gpt, View hidden) {
     if (!request->cached_tokens) hidden = gather(gpt, hidden);
     plan->streams = plan_claim(plan, SPACE_IO, BYTES, request->picks, sizeof(uint64_t));
     plan->picked = plan_claim(plan, SPACE_IO, I32, request->picks, 1);
-    View scores = logits(gpt, hidden, F32);
+    Op *head = logits(gpt, hidden, F32);
     if (request->biased) {
-        Op *head = &arrlast(plan->ops);
-        head->matmul.addend = plan->logit_bias = plan_claim(plan, SPACE_IO, F32, scores.rows, scores.cols);
-        head->beta = 1;
+        plan->logit_bias = plan_claim(plan, SPACE_IO, F32, head->out.rows, head->out.cols);
+        head->matmul.addend = plan->logit_bias;
+        head->matmul.beta = 1;
     }
-    plan_append(plan, (Op){OP_PICK, .out = plan->picked, .pick = {scores, plan->tokens, plan->places, plan->streams},
-                           .seq = request->seq, .vocab = gpt->config->vocab, .choice = request->choice});
+    plan_append(plan, (Op){.kind = OP_PICK,
+                           .out = plan->picked,
+                           .pick = {.logits = head->out,
+                                    .tokens = plan->tokens,
+                                    .places = plan->places,
+                                    .streams = plan->streams,
+                                    .seq = request->seq,
+                                    .vocab = gpt->config->vocab,
+                                    .choice = request->choice}});
 }
 
-/* Each token's loss and, given d_hidden, the gradients of `scale` times their sum, while a chunk's logits are there. */
-static void loss_head(const Gpt2 *gpt, View hidden, View d_hidden, float scale) {
+/* Gives each token's loss. With d_hidden, it also takes the gradients of `factor` times the losses' sum, chunk by
+ * chunk, while that chunk's logits are still there. */
+static void loss_head(const Gpt2 *gpt, View hidden, View d_hidden, float factor) {
     Plan *plan = gpt->plan;
     View table = weight(gpt, PARAM_TOKENS);
     int64_t chunk = plan->dtype == F32 ? HEAD_CHUNK_FP32 : HEAD_CHUNK_BF16;
     if (!d_hidden.buffer) chunk /= 4; /* with no gradient to pass over, short chunks cost little */
     for (int64_t first = 0; first < hidden.rows; first += chunk) {
         int64_t count = smaller(chunk, hidden.rows - first);
-        View part = view_rows(hidden, first, count), scores = logits(gpt, part, plan->dtype);
-        Op *loss = plan_append(plan, (Op){OP_CROSS_ENTROPY,
-                                          .cross_entropy = {scores, view_rows(plan->targets, first, count),
-                                                            view_rows(plan->losses, first, count)},
-                                          .vocab = gpt->config->vocab, .alpha = scale});
+        View part = view_rows(hidden, first, count);
+        View scores = logits(gpt, part, plan->dtype)->out;
+        Op *loss = plan_append(plan, (Op){.kind = OP_CROSS_ENTROPY,
+                                          .cross_entropy = {.logits = scores,
+                                                            .targets = view_rows(plan->targets, first, count),
+                                                            .losses = view_rows(plan->losses, first, count),
+                                                            .vocab = gpt->config->vocab,
+                                                            .gradient_factor = factor}});
         if (!d_hidden.buffer) continue;
-        View d_scores = loss->out = scores;
-        plan_append(plan, (Op){OP_MATMUL, .out = view_rows(d_hidden, first, count), .matmul = {d_scores, table},
-                               .alpha = 1, .linear = true});
-        plan_accumulate(plan, plan_twin(plan, table, SPACE_GRADIENTS), view_transposed(d_scores), part);
+        View d_scores = scores; /* the gradient overwrites the logits */
+        loss->out = d_scores;
+        plan_append(plan, op_matmul(view_rows(d_hidden, first, count), d_scores, table))->matmul.is_linear = true;
+        plan_accumulate(plan, plan_twin(plan, table, SPACE_GRADIENTS), 1, view_transposed(d_scores), part);
     }
 }
 
-static void training(const Gpt2 *gpt, View hidden) {
+/* Returns the gradient of the hidden states. */
+static View training_head(const Gpt2 *gpt, View hidden) {
     Plan *plan = gpt->plan;
-    float scale = 1 / (float)plan->request.tokens_per_step;
+    float factor = 1 / (float)plan->request.tokens_per_step;
     View d_hidden = activation(gpt, hidden.rows, hidden.cols);
     View state = plan_space(plan, SPACE_UPDATE, 0, BYTES, 1, sizeof(UpdateState));
-    plan->stage = STAGE_BACKWARD;
-    loss_head(gpt, hidden, d_hidden, scale);
-    plan_append(plan, (Op){OP_ADD_LOSS, .add_loss = {plan->losses, state}, .alpha = scale});
-    backward_append(plan, d_hidden);
-    plan->stage = STAGE_UPDATE;
-    optimizer_append(plan, gpt->params);
+    loss_head(gpt, hidden, d_hidden, factor);
+    plan_append(plan,
+                (Op){.kind = OP_ADD_LOSS, .add_loss = {.losses = plan->losses, .state = state, .factor = factor}});
+    return d_hidden;
 }
 
-Plan gpt2_describe(const Config *config, const Params *params, DType dtype, const Request *request) {
-    Plan plan = {.request = *request, .dtype = dtype, .stage = STAGE_FORWARD};
-    Gpt2 gpt = {&plan, config, params};
-    int64_t tokens = (int64_t)request->rows * request->seq,
-            places = larger(request->cached_tokens, larger(request->picks, request->scored));
-    plan_space(&plan, SPACE_WEIGHTS, 0, dtype, 1, params->elements);
-    plan.tokens = plan_claim(&plan, request->cached_tokens ? SPACE_KV_CACHE : SPACE_IO, I32, tokens, 1);
-    if (places) plan.places = plan_claim(&plan, SPACE_IO, I32, places, 1);
+/* What the host writes before a launch, and the losses that it reads after. */
+static void claim_inputs(Plan *plan) {
+    const Request *request = &plan->request;
+    int64_t tokens = (int64_t)request->rows * request->seq;
+    int64_t places = larger(request->cached_tokens, larger(request->picks, request->scored));
+    plan->tokens = plan_claim(plan, request->cached_tokens ? SPACE_KV_CACHE : SPACE_IO, I32, tokens, 1);
+    if (places) plan->places = plan_claim(plan, SPACE_IO, I32, places, 1);
     if (request->losses || request->tokens_per_step) {
-        plan.targets = plan_claim(&plan, SPACE_IO, I32, request->scored ? request->scored : tokens, 1);
-        plan.losses = plan_claim(&plan, SPACE_IO, F32, plan.targets.rows, 1);
+        plan->targets = plan_claim(plan, SPACE_IO, I32, request->scored ? request->scored : tokens, 1);
+        plan->losses = plan_claim(plan, SPACE_IO, F32, plan->targets.rows, 1);
     }
+}
 
-    View hidden = forward(&gpt);
+FinalHidden gpt2_describe(const Config *config, const Params *params, Plan *plan) {
+    const Request *request = &plan->request;
+    Gpt2 gpt = {.plan = plan, .config = config, .params = params};
+    plan_space(plan, SPACE_WEIGHTS, 0, plan->dtype, 1, params->elements);
+    claim_inputs(plan);
+
+    plan->stage = STAGE_FORWARD;
+    FinalHidden hidden = {.values = forward(&gpt)};
     /* A decode step is one executable, from a token to the next. */
-    plan.stage = request->cached_tokens ? STAGE_FORWARD : STAGE_PICK;
-    if (request->picks) pick_head(&gpt, hidden);
-    plan.stage = STAGE_LOSS;
-    if (request->losses) loss_head(&gpt, request->scored ? gather(&gpt, hidden) : hidden, (View){0}, 0);
-    if (request->tokens_per_step) training(&gpt, hidden);
-    return plan;
+    plan->stage = request->cached_tokens ? STAGE_FORWARD : STAGE_PICK;
+    if (request->picks) pick_head(&gpt, hidden.values);
+    plan->stage = STAGE_LOSS;
+    if (request->losses) loss_head(&gpt, request->scored ? gather(&gpt, hidden.values) : hidden.values, (View){0}, 0);
+    plan->stage = STAGE_BACKWARD;
+    if (request->tokens_per_step) hidden.gradient = training_head(&gpt, hidden.values);
+    return hidden;
 }

@@ -17,9 +17,6 @@ typedef enum {
 
 enum { INT8_LIMIT = 127 };
 
-/* Whether a quantized model keeps this parameter in int8: the token table and the blocks' matrices. */
-bool int8_applies(const Param *param);
-
 static inline bool int8_is_table(const Param *param) { return param->role == ROLE_EMBEDDING; }
 
 /* Lays a quantized model's table out again, with records, for elements of this size. */

@@ -5,6 +5,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "model/int8.h"
+#include "model/op_table.h"
+#include "model/passes/passes.h"
 
 Status model_open(Model *model, const Config *config, const Machine *machine) {
     *model = (Model){.config = *config, .precision = machine->precision};
@@ -46,36 +48,26 @@ void model_close(Model *model) {
     *model = (Model){0};
 }
 
-static Status cast_to_fp8(const Config *config, Plan *plan) {
-    if (plan->tokens.rows % FP8_MULTIPLE || config->width % FP8_MULTIPLE || config->inner % FP8_MULTIPLE)
-        return fail("--precision fp8 needs the width and batch x seq to be multiples of %d", FP8_MULTIPLE);
-    fp8_cast_matmuls(plan);
+Status model_prepare(Model *model, Plan *plan) {
+    EACH (op, plan->ops) {
+        size_t scratch_bytes = 0;
+        TRY(device_prepare(model->device, op, &scratch_bytes));
+        if (scratch_bytes) op->scratch = plan_temporary(plan, BYTES, 1, (int64_t)scratch_bytes);
+    }
+    arena_lay_out(plan);
     return OK;
 }
 
 Status model_plan(Model *model, const Request *request, Plan *plan) {
-    if (model->config.quantization && request->tokens_per_step)
-        return fail("a quantized model cannot be trained; start from its original");
-    Request shared = *request;
-    shared.rank = ranks()->rank, shared.ranks = ranks()->count;
-    *plan = gpt2_describe(&model->config, &model->params, model_compute_type(model), &shared);
-    if (model->config.quantization) int8_quantize_matmuls(plan, &model->config, &model->params);
-    if (model->offload) offload_rewrite(model->offload, plan);
-    if (model->precision == PRECISION_FP8 && request->tokens_per_step) TRY(cast_to_fp8(&model->config, plan));
-    if (ranks()->count > 1 && request->tokens_per_step) parallel_add_collectives(plan, &model->params);
-    arena_lay_out(plan);
-    /* Preparing can take a second of compiling, which a plan that is too large already doesn't deserve. */
-    if (model->spaces[SPACE_WEIGHTS] || plan->bytes[SPACE_ARENA] <= model->budget) {
-        EACH (op, plan->ops) {
-            size_t scratch = 0;
-            TRY(model->device->backend->prepare(model->device, op, &scratch));
-            if (scratch) op->scratch = plan_temporary(plan, BYTES, 1, scratch);
-        }
-        arena_lay_out(plan);
-    }
-    if (!model->spaces[SPACE_WEIGHTS])
-        for (int space = 0; space < SPACE_COUNT; space++)
-            model->bytes[space] = larger(model->bytes[space], plan->bytes[space]);
+    Request for_this_rank = *request;
+    for_this_rank.rank = ranks()->rank;
+    for_this_rank.ranks = ranks()->count;
+    TRY(plan_build(&model->config, &model->params, model->precision, model->offload, &for_this_rank, plan));
+    bool is_allocated = model->spaces[SPACE_WEIGHTS];
+    /* Preparing can take a second of compiling, which is wasted on a plan that is already too large. */
+    if (is_allocated || plan->bytes[SPACE_ARENA] <= model->budget) TRY(model_prepare(model, plan));
+    for (int space = 0; space < SPACE_COUNT && !is_allocated; space++)
+        model->bytes[space] = larger(model->bytes[space], plan->bytes[space]);
     return OK;
 }
 
@@ -130,14 +122,17 @@ Status model_bind(Model *model, Plan *plan) {
     if (plan->scales) TRY(model_import(model, SPACE_SCALES, plan->scales));
     if (plan->token_order.buffer) arrsetlen(model->sorted, plan->token_order.rows + plan->token_starts.rows + 1);
 
-    EACH (op, plan->ops)
-        for (View *view = op->views; view < op->views + OP_VIEWS; view++) view->data = address(model, plan, *view);
+    EACH (op, plan->ops) {
+        if (!op->implementation) return fail("%s is bound before it is prepared", op_info(op)->name);
+        for (int i = 0; i < op_operand_count(op); i++)
+            op_operand(op, i)->data = address(model, plan, *op_operand(op, i));
+    }
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         int first, count = plan_stage(plan, stage, &first);
         if (count) TRY(device->backend->bind(device, plan->ops + first, count, &plan->executables[stage]));
     }
     EACH (op, plan->ops)
-        if (ranks()->count > 1 && op->stage == STAGE_BACKWARD && op->kind != OP_COLLECTIVE && op->kind != OP_AWAIT)
+        if (ranks()->count > 1 && op->stage == STAGE_BACKWARD && !op_info(op)->runs_beside)
             arrput(plan->local_backward_ops, *op);
     if (plan->local_backward_ops)
         TRY(device->backend->bind(device, plan->local_backward_ops, (int)arrlen(plan->local_backward_ops),
@@ -191,18 +186,19 @@ static Status forward(Model *model, const Plan *plan, const int32_t *inputs, con
     return model_run(model, plan, STAGE_FORWARD);
 }
 
-static Status both_ways(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets, void *backward) {
+static Status forward_and_backward(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets,
+                                   void *backward) {
     TRY(forward(model, plan, inputs, targets));
     TRY(write_token_order(model, plan, inputs));
     return model->device->backend->launch(model->device, backward ? backward : plan->executables[STAGE_BACKWARD]);
 }
 
 Status model_learn(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets) {
-    return both_ways(model, plan, inputs, targets, NULL);
+    return forward_and_backward(model, plan, inputs, targets, NULL);
 }
 
 Status model_accumulate(Model *model, const Plan *plan, const int32_t *inputs, const int32_t *targets) {
-    return both_ways(model, plan, inputs, targets, plan->local_backward);
+    return forward_and_backward(model, plan, inputs, targets, plan->local_backward);
 }
 
 Status model_update(Model *model, const Plan *plan, const UpdateSettings *settings, int mailbox) {
@@ -224,5 +220,7 @@ Status model_losses(Model *model, const Plan *plan, const int32_t *inputs, const
 
 Flops model_flops(const Config *config) {
     double width = config->width, layers = config->layers;
-    return (Flops){2 * layers * width * (4 * width + 2 * config->inner), 4 * layers * width, 2 * width * config->vocab};
+    return (Flops){.position = 2 * layers * width * (4 * width + 2 * config->inner),
+                   .pair = 4 * layers * width,
+                   .head = 2 * width * config->vocab};
 }

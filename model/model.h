@@ -2,9 +2,8 @@
  *
  *     model_open, model_plan for each request, model_allocate, weights in, model_bind, model_run... */
 #pragma once
+#include "model/build.h"
 #include "model/device_open.h"
-#include "model/passes/offload.h"
-#include "model/plan.h"
 
 typedef struct {
     DeviceKind device;
@@ -30,10 +29,13 @@ typedef struct {
 
 Status model_open(Model *model, const Config *config, const Machine *machine);
 void model_close(Model *model);
-static inline DType model_compute_type(const Model *model) { return model->precision == PRECISION_FP32 ? F32 : BF16; }
+static inline DType model_compute_type(const Model *model) { return precision_compute_type(model->precision); }
 
 /* Describes and lays out a plan, allocating nothing on the device. Until model_allocate, this raises model->bytes. */
 Status model_plan(Model *model, const Request *request, Plan *plan);
+/* The part of that which needs the device: chooses each op's implementation, and lays out the arena with its scratch.
+ */
+Status model_prepare(Model *model, Plan *plan);
 void model_close_plan(Model *model, Plan *plan);
 /* The memory that the plans so far need; model_forget_plans starts that count again. */
 size_t model_bytes(const Model *model);

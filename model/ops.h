@@ -1,6 +1,7 @@
-/* The coarse ops that plans are made of and that each back end implements.
- * N is a pass's tokens, C the width, V the vocabulary; [operands] are optional. Gradients of parameters are added to.
- * A place is slot x seq + position: an index into a (slots, seq) table of tokens. */
+/* The coarse ops that plans are made of and that each back end implements. model/op_table.c has each kind's contract.
+ *
+ * N is a micro-batch's tokens and C the width. An operand in [brackets] is optional. Gradients of parameters are added
+ * to, never overwritten. A place is slot x seq + position: an index into a (slots, seq) table of tokens. */
 #pragma once
 #include "base/ranks.h"
 #include "model/formulas.h"
@@ -17,6 +18,7 @@ typedef enum {
     OP_CROSS_ENTROPY,
     OP_ADD_LOSS,
     OP_MAP,
+    OP_ADD,
     OP_NORM_BACKWARD,
     OP_ATTENTION_BACKWARD,
     OP_EMBED_BACKWARD,
@@ -27,20 +29,167 @@ typedef enum {
     OP_TRANSPOSE,
     OP_SCALES,
     OP_SMOOTH,
-    OP_MATMUL_INT8, /* a matmul whose b is int8 and transposed */
-    OP_FETCH,       /* starts filling `out` from the host, beside the ops that follow */
-    OP_COLLECTIVE,  /* starts combining `out` with the other ranks', likewise; floats sent to an owner become 0 */
-    OP_AWAIT,       /* waits for those */
+    OP_MATMUL_INT8,
+    OP_FETCH,
+    OP_COLLECTIVE,
+    OP_AWAIT, /* waits for the fetches and collectives before it, which run beside the other ops */
     OP_KINDS
 } OpKind;
-
-typedef enum { MAP_COPY, MAP_GELU, MAP_GELU_BACKWARD } Transform;
-typedef enum { SCALES_FORGET, SCALES_KEEP, SCALES_RENEW } ScalesAction;
 
 /* A stage is one executable. Each of the three after STAGE_FORWARD may follow a launch of it. */
 typedef enum { STAGE_FORWARD, STAGE_PICK, STAGE_LOSS, STAGE_BACKWARD, STAGE_UPDATE, STAGE_COUNT } Stage;
 
-enum { OP_VIEWS = 13, FP8_MULTIPLE = 32 };
+enum { FP8_MULTIPLE = 32 };
+
+/* Copies of an op's output in fp8, written in the same pass as `out` or instead of it. */
+typedef struct {
+    View plain;      /* [with the output's rows and columns] */
+    View transposed; /* [with them swapped] */
+    View scale;      /* the Fp8Scale of both; absent if there is no copy */
+} Fp8Copies;
+
+/* out (N, C) = token_table[token] + position_table[position] */
+typedef struct {
+    View tokens;
+    View places; /* [N]; without it, row i is the token at place i */
+    View token_table, position_table;
+    View token_scales, channel_scales, channel_offsets; /* [those of an int8 token table] */
+    int seq;
+} EmbedOp;
+
+/* out (N, C) = the layer norm of in */
+typedef struct {
+    View in, gain, bias;
+    View stats; /* [N, 2]: each row's mean and 1 / deviation, for backward */
+    Fp8Copies fp8;
+    float epsilon;
+} NormOp;
+
+/* out = alpha a b + beta [addend] + [bias], then GELU if asked. OP_MATMUL_INT8 has a b that is int8 and transposed. */
+typedef struct {
+    View a, b;
+    View addend; /* which may be `out` itself */
+    View bias;
+    View before_gelu;      /* [keeps the GELU's input, for backward] */
+    View a_scale, b_scale; /* [of fp8 operands; or of an int8 a, and of each column of an int8 b] */
+    View row_offsets;      /* [added to each row of an int8 matmul] */
+    float alpha, beta;
+    int batch; /* this many matmuls, whose operands lie batch_stride apart */
+    bool gelu;
+    bool is_linear; /* part of a linear layer or its backward, which fp8 training casts */
+} MatmulOp;
+
+/* OP_ATTENTION: out (N, C) = causal attention within each run of seq rows.
+ * OP_ATTENTION_BACKWARD: out (N, 3C) = the gradient of qkv.
+ * OP_CACHED_ATTENTION: stores each row's key and value at its place, then attends over its slot up to there. */
+typedef struct {
+    View qkv;            /* (N, 3C) */
+    View log_sums;       /* (N / seq x heads, seq), from the forward to the backward */
+    View mixed, d_mixed; /* in backward: the forward's output, and its gradient */
+    View places, cache;  /* when cached: N places, and the KV cache of (slots x seq, 2C) */
+    int seq, heads;
+} AttentionOp;
+
+/* out[i] = in[places[i]] */
+typedef struct {
+    View in, places;
+} GatherOp;
+
+/* out[i] = a token drawn from logits[i], or NO_TOKEN. It is appended to `tokens` at places[i], which moves on. */
+typedef struct {
+    View logits; /* fp32, and overwritten */
+    View tokens, places;
+    View streams; /* a uint64_t for each row's random numbers */
+    int seq, vocab;
+    Choice choice;
+} PickOp;
+
+/* losses[i] = -log softmax(logits[i])[targets[i]], or 0 for a negative target.
+ * [out], which is the logits' own memory, = gradient_factor x the gradient. */
+typedef struct {
+    View logits; /* may be overwritten */
+    View targets, losses;
+    Fp8Copies fp8;
+    int vocab; /* the columns from here on are padding */
+    float gradient_factor;
+} CrossEntropyOp;
+
+/* state.loss_so_far += factor x the sum of losses */
+typedef struct {
+    View losses, state;
+    float factor;
+} AddLossOp;
+
+typedef enum { MAP_COPY, MAP_GELU, MAP_GELU_BACKWARD } Transform;
+
+/* [out] = the transform of in, and [column_sums] += the sum of its rows. */
+typedef struct {
+    View in;
+    View before_gelu; /* for MAP_GELU_BACKWARD, whose `in` is the gradient after the GELU */
+    View column_sums;
+    Fp8Copies fp8;
+    Transform transform;
+} MapOp;
+
+/* out = [base] + factor x in */
+typedef struct {
+    View base, in;
+    float factor;
+} AddOp;
+
+/* out = [d_residual] + the gradient of the norm's input, and [column_sums] += the sum of out's rows. */
+typedef struct {
+    View in, gain, stats; /* the forward's */
+    View d_out, d_residual;
+    View d_gain, d_bias, column_sums;
+    Fp8Copies fp8;
+} NormBackwardOp;
+
+/* out[v] += d_out[order[i]], for i from starts[v] up to starts[v + 1] */
+typedef struct {
+    View d_out, order, starts;
+} EmbedBackwardOp;
+
+/* state.squared_norm = the sum of the squared gradients */
+typedef struct {
+    View gradients, state;
+} GradNormOp;
+
+/* Decides whether the step is skipped and by how much its gradient is clipped, as update_clip does. */
+typedef struct {
+    View settings, state;
+} ClipOp;
+
+/* Moves Muon's mean. out = its Nesterov look-ahead, scaled to a Frobenius norm of 1. */
+typedef struct {
+    View gradient, mean, settings, state;
+    int batch; /* this many matrices, batch_stride apart */
+} MomentumOp;
+
+/* One AdamW step on `out`, the fp32 weights. It then zeroes the gradients. */
+typedef struct {
+    View rounded; /* [gets the new weights in the compute type] */
+    View gradients, mean, square;
+    View directions; /* [Muon's steps, which the blocks' matrices then follow instead] */
+    View roles, settings, state;
+} UpdateOp;
+
+/* out = in transposed, where an element is one byte */
+typedef struct {
+    View in;
+} TransposeOp;
+
+typedef enum { SCALES_FORGET, SCALES_KEEP, SCALES_RENEW } ScalesAction;
+
+/* Applies the action to the Fp8Scale records in `out`. */
+typedef struct {
+    ScalesAction action;
+} ScalesOp;
+
+/* out = in x scales, column by column, and in int8 if there is a [step]. [row_offsets] = in . [offsets] */
+typedef struct {
+    View in, scales, step, offsets, row_offsets;
+} SmoothOp;
 
 /* A GPU copies from `host`, which is pinned, after `read` has filled it if there is a `read`. A CPU reads in place. */
 typedef struct Fetch {
@@ -48,101 +197,54 @@ typedef struct Fetch {
     void *host;
 } Fetch;
 
+/* Starts filling `out` from the host. */
+typedef struct {
+    const Fetch *source;
+} FetchOp;
+
+/* Starts a collective on `out` with the other ranks. Floats that are reduced to another rank become 0 here. */
+typedef struct {
+    CollectiveKind kind;
+    int owner; /* a rank */
+} CollectiveOp;
+
 typedef struct {
     OpKind kind;
     Stage stage;
-    int block; /* the transformer block it belongs to, from 1; 0 outside them */
-
+    int block;          /* the transformer block that it belongs to, from 1; 0 outside them */
+    int implementation; /* the back end's choice, from 1; 0 until device_prepare */
+    View out;
+    View scratch; /* as large as that implementation asked */
     union {
-        View views[OP_VIEWS];
-        struct {
-            View out;
-            View scratch; /* as large as the back end asked */
-            /* Norms, maps and cross-entropy can write `out` as fp8 too, or instead: [as it lies], [transposed]. */
-            View fp8, fp8_transposed, scale;
-            union {
-                struct { /* out (N, C) = token_table[token] + position_table[position] */
-                    View tokens, places /* [N]; without, token i is at place i */, token_table, position_table;
-                    View token_scales, channel_scales, channel_offsets; /* [of an int8 table] */
-                } embed;
-                struct { /* out (N, C) = layer norm of in */
-                    View in, gain, bias, stats /* [N, 2]: mean, 1 / deviation */;
-                } norm;
-                struct { /* out = alpha a b + beta [addend] + [bias], `batch` times, then GELU if asked */
-                    View a, b, addend /* may be out */, bias, before_gelu /* [kept for backward] */;
-                    View a_scale, b_scale; /* [of fp8 operands, or of an int8 a and each column of an int8 b] */
-                    View row_offsets;      /* [added to each row of an int8 matmul] */
-                } matmul;
-                struct { /* out (N, C) = causal attention within each run of seq rows */
-                    View qkv /* (N, 3C) */, log_sums /* (N / seq x heads, seq) */;
-                } attention;
-                struct { /* stores each row's key and value at its place, then attends over its slot up to there */
-                    View qkv, places, cache /* (slots x seq, 2C) */;
-                } cached;
-                struct { /* out[i] = in[places[i]] */
-                    View in, places;
-                } gather;
-                struct { /* out[i] = a token drawn from logits[i], or NO_TOKEN; appended at places[i], which moves on */
-                    View logits /* fp32, overwritten */, tokens, places, streams /* a uint64_t a row */;
-                } pick;
-                struct { /* losses[i] = -log softmax(logits[i])[targets[i]], 0 for a negative target;
-                            [out], which is the logits' own memory, = alpha x the gradient */
-                    View logits /* may be overwritten */, targets, losses;
-                } cross_entropy;
-                struct { /* state.loss_so_far += alpha x the sum */
-                    View losses, state;
-                } add_loss;
-                struct { /* [out] = transform of in; [column_sums] += its rows */
-                    View in, before_gelu, column_sums;
-                } map;
-                struct { /* out = [d_residual] + the gradient of the norm's input; [column_sums] += its rows */
-                    View in, gain, stats, d_out, d_residual, d_gain, d_bias, column_sums;
-                } norm_backward;
-                struct { /* out (N, 3C) = the gradient of qkv */
-                    View qkv, log_sums /* both where `attention` has them */, mixed /* the forward's output */, d_mixed;
-                } attention_backward;
-                struct { /* out[v] += d_out[order[i]] for i from starts[v] up to starts[v + 1] */
-                    View d_out, order, starts;
-                } embed_backward;
-                struct { /* state.squared_norm = the gradients' */
-                    View gradients, state;
-                } grad_norm;
-                struct { /* update_clip */
-                    View settings, state;
-                } clip;
-                struct { /* moves Muon's mean; out = its look-ahead at unit Frobenius norm, `batch` times */
-                    View gradient, mean, settings, state;
-                } momentum;
-                struct { /* one AdamW step on `out`, the fp32 weights, and zeroed gradients; block matrices follow
-                            [directions] instead; [rounded] gets the weights in the compute type */
-                    View rounded, gradients, mean, square, directions, roles, settings, state;
-                } update;
-                struct { /* out = in transposed, one byte an element */
-                    View in;
-                } transpose;
-                struct { /* out = in x scales, in int8 if there is a [step]; [row_offsets] = in . [offsets] */
-                    View in /* `batch` matrices with any strides, which `out` stacks */, scales, step, offsets,
-                        row_offsets;
-                } smooth;
-            };
-        };
+        EmbedOp embed;
+        NormOp norm;
+        MatmulOp matmul;
+        AttentionOp attention;
+        GatherOp gather;
+        PickOp pick;
+        CrossEntropyOp cross_entropy;
+        AddLossOp add_loss;
+        MapOp map;
+        AddOp add;
+        NormBackwardOp norm_backward;
+        EmbedBackwardOp embed_backward;
+        GradNormOp grad_norm;
+        ClipOp clip;
+        MomentumOp momentum;
+        UpdateOp update;
+        TransposeOp transpose;
+        ScalesOp scales;
+        SmoothOp smooth;
+        FetchOp fetch;
+        CollectiveOp collective;
     };
-
-    int seq, heads, vocab, batch;
-    float alpha, beta, epsilon;
-    Transform transform; /* of a map; MAP_GELU on a matmul */
-    ScalesAction action; /* on the records in `out` */
-    bool linear;         /* a matmul that fp8 training narrows */
-    Choice choice;
-    const Fetch *fetch;
-    CollectiveKind collective;
-    int owner; /* a rank */
 } Op;
 
 /* How many numbers an OP_COLLECTIVE has. */
 static inline int64_t op_collective_count(const Op *op) {
-    return op->collective == ALL_REDUCE_SUM_DOUBLES ? op->out.cols / 8 : op->out.cols;
+    return op->collective.kind == ALL_REDUCE_SUM_DOUBLES ? op->out.cols / 8 : op->out.cols;
 }
+
 static inline bool op_gives_away(const Op *op) {
-    return op->collective == REDUCE_SUM_FLOATS && op->owner != ranks()->rank;
+    return op->collective.kind == REDUCE_SUM_FLOATS && op->collective.owner != ranks()->rank;
 }

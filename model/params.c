@@ -25,38 +25,65 @@ Status config_check(const Config *config) {
     return config->norm_epsilon > 0 ? OK : fail("the layer norms' epsilon must be positive");
 }
 
-static void add(Params *params, const char *prefix, const char *name, ParamRole role, int64_t rows, int64_t cols) {
-    Param param = {.role = role, .rows = rows, .cols = cols, .offset = params->elements};
-    param.padded_rows = arrlen(params->list) == PARAM_TOKENS ? round_up(rows, VOCAB_MULTIPLE) : rows;
-    snprintf(param.name, sizeof param.name, "%s%s.%s", prefix, name, role == ROLE_BIAS ? "bias" : "weight");
+/* Appends a parameter of which the role, the shape and the block are set. */
+static void add(Params *params, const char *name, Param param) {
+    char prefix[16] = "";
+    if (param.block) snprintf(prefix, sizeof prefix, "h.%d.", param.block - 1);
+    snprintf(param.name, sizeof param.name, "%s%s.%s", prefix, name, param.role == ROLE_BIAS ? "bias" : "weight");
+    const Param *before = params->list ? &arrlast(params->list) : NULL;
+    param.slot = before && before->block == param.block ? before->slot + 1 : 0;
+    param.offset = params->elements;
+    param.padded_rows = larger(param.padded_rows, param.rows);
+    param.splits = (int)larger(param.splits, 1);
+    param.quantizes |= role_is_block_matrix(param.role);
     arrput(params->list, param);
-    params->elements += round_up(param.padded_rows * cols, ROLE_SPAN);
-    params->learned += rows * cols;
+    params->elements += round_up(param.padded_rows * param.cols, ROLE_SPAN);
+    params->learned += param.rows * param.cols;
 }
 
-static void add_with_bias(Params *params, const char *prefix, const char *name, ParamRole role, int rows, int cols) {
-    add(params, prefix, name, role, rows, cols);
-    add(params, prefix, name, ROLE_BIAS, 1, cols);
+static void add_with_bias(Params *params, const char *name, int block, Param weight) {
+    weight.block = block;
+    add(params, name, weight);
+    add(params, name, (Param){.role = ROLE_BIAS, .rows = 1, .cols = weight.cols, .block = block});
 }
 
 Params params_open(const Config *config) {
     Params params = {0};
-    int width = config->width;
-    add(&params, "", "wte", ROLE_EMBEDDING, config->vocab, width);
-    add(&params, "", "wpe", ROLE_EMBEDDING, config->context, width);
-    for (int layer = 0; layer < config->layers; layer++) {
-        char block[16];
-        snprintf(block, sizeof block, "h.%d.", layer);
-        add_with_bias(&params, block, "ln_1", ROLE_GAIN, 1, width);
-        add_with_bias(&params, block, "attn.c_attn", ROLE_MATRIX, width, 3 * width);
-        add_with_bias(&params, block, "attn.c_proj", ROLE_PROJECTION, width, width);
-        add_with_bias(&params, block, "ln_2", ROLE_GAIN, 1, width);
-        add_with_bias(&params, block, "mlp.c_fc", ROLE_MATRIX, width, config->inner);
-        add_with_bias(&params, block, "mlp.c_proj", ROLE_PROJECTION, config->inner, width);
+    int64_t width = config->width, inner = config->inner;
+    Param gain = {.role = ROLE_GAIN, .rows = 1, .cols = width};
+    add(&params, "wte",
+        (Param){.role = ROLE_EMBEDDING,
+                .rows = config->vocab,
+                .cols = width,
+                .padded_rows = round_up(config->vocab, VOCAB_MULTIPLE),
+                .quantizes = true});
+    add(&params, "wpe", (Param){.role = ROLE_EMBEDDING, .rows = config->context, .cols = width});
+    for (int block = 1; block <= config->layers; block++) {
+        add_with_bias(&params, "ln_1", block, gain);
+        add_with_bias(&params, "attn.c_attn", block,
+                      (Param){.role = ROLE_MATRIX, .rows = width, .cols = 3 * width, .splits = 3});
+        add_with_bias(&params, "attn.c_proj", block, (Param){.role = ROLE_PROJECTION, .rows = width, .cols = width});
+        add_with_bias(&params, "ln_2", block, gain);
+        add_with_bias(&params, "mlp.c_fc", block, (Param){.role = ROLE_MATRIX, .rows = width, .cols = inner});
+        add_with_bias(&params, "mlp.c_proj", block, (Param){.role = ROLE_PROJECTION, .rows = inner, .cols = width});
     }
-    add_with_bias(&params, "", "ln_f", ROLE_GAIN, 1, width);
+    add_with_bias(&params, "ln_f", 0, gain);
     return params;
 }
+
+static ParamShard span_of_blocks(const Params *params, int first_block, int last_block) {
+    ParamShard span = {.first = params->elements};
+    EACH (param, params->list) {
+        if (param->block < first_block || param->block > last_block) continue;
+        span.first = smaller(span.first, param->offset);
+        span.end = param == &arrlast(params->list) ? params->elements : param[1].offset;
+    }
+    return span;
+}
+
+ParamShard params_of_block(const Params *params, int block) { return span_of_blocks(params, block, block); }
+
+ParamShard params_of_all_blocks(const Params *params) { return span_of_blocks(params, 1, MAX_LAYERS); }
 
 static int64_t shard_start(const Params *params, int rank, int ranks) {
     int64_t even = params->elements / ROLE_SPAN * rank / ranks * ROLE_SPAN;

@@ -40,10 +40,15 @@ typedef struct {
     int64_t rows, cols;  /* as in Hugging Face files: matrices are (in, out); gains and biases have one row */
     int64_t padded_rows; /* rows in memory; those past `rows` stay zero */
     int64_t offset;      /* in elements */
+    int block;           /* the transformer block that it belongs to, from 1; 0 outside them */
+    int slot;            /* its place in that block, which is the same in every block */
+    int splits;          /* how many matrices lie side by side in it, for Muon: 3 for Q, K and V, and else 1 */
+    bool quantizes;      /* whether a quantized model keeps it in int8 */
     size_t record_bytes; /* not 0: it is an int8 record (int8.h) of this size, in place of rows x cols elements */
 } Param;
 
-/* The table's order: the embeddings, each block's parameters, the final norm. */
+/* Only the model's description and the file formats know these positions. The passes read the table.
+ * Its order is: the embeddings, each block's parameters, the final norm. */
 enum { PARAM_TOKENS, PARAM_POSITIONS, PARAM_FIRST_BLOCK };
 /* Within a block, each is a weight followed by its bias. */
 enum {
@@ -65,10 +70,16 @@ typedef struct {
 Params params_open(const Config *config);
 void params_close(Params *params);
 
-/* The elements of the flat vector whose optimizer state and update are one rank's. It may be empty. */
+/* A run of the flat vector's elements, such as those whose optimizer state and update are one rank's. It may be empty.
+ */
 typedef struct {
     int64_t first, end;
 } ParamShard;
+
+/* The elements of one block, from 1. All blocks are alike, and they lie one after another. */
+ParamShard params_of_block(const Params *params, int block);
+/* The elements of all the blocks. */
+ParamShard params_of_all_blocks(const Params *params);
 
 /* Shards are about equal, and cut no matrix of a block, since Muon needs those whole. */
 ParamShard params_shard(const Params *params, int rank, int ranks);

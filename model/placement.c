@@ -5,7 +5,10 @@
 #include "base/text.h"
 
 static Placement placement_of(const Model *model) {
-    return (Placement){.params = &model->params, .dtype = model_compute_type(model), .layers = model->config.layers};
+    return (Placement){.params = &model->params,
+                       .first_block = params_of_block(&model->params, 1),
+                       .dtype = model_compute_type(model),
+                       .layers = model->config.layers};
 }
 
 size_t offload_least_bytes(const Model *model) {

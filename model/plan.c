@@ -4,6 +4,8 @@
 
 const char *const PRECISION_NAMES[] = {"auto", "fp32", "bf16", "fp8", NULL};
 
+const char *const DTYPE_NAMES[DTYPE_COUNT] = {"f32", "bf16", "e4m3", "e5m2", "i8", "i32", "bytes"};
+
 enum { SPACE_ALIGNMENT = 256 };
 
 void plan_close(Plan *plan) {
@@ -17,9 +19,21 @@ void plan_close(Plan *plan) {
 Op *plan_append(Plan *plan, Op op) {
     op.stage = plan->stage;
     op.block = plan->block;
-    op.batch = op.batch ? op.batch : 1;
     arrput(plan->ops, op);
     return &arrlast(plan->ops);
+}
+
+Op *plan_restart(Plan *plan) {
+    Op *ops = plan->ops;
+    plan->ops = NULL;
+    plan->stage = STAGE_FORWARD;
+    plan->block = 0;
+    return ops;
+}
+
+void plan_move_to(Plan *plan, const Op *op) {
+    plan->stage = op->stage;
+    plan->block = op->block;
 }
 
 View plan_temporary(Plan *plan, DType dtype, int64_t rows, int64_t cols) {
@@ -40,37 +54,42 @@ View plan_claim(Plan *plan, Space space, DType dtype, int64_t rows, int64_t cols
 
 View plan_twin(Plan *plan, View weight, Space space) {
     size_t offset = weight.offset / dtype_bytes(weight.dtype) * sizeof(float);
-    return plan_space(plan, space, offset, F32, weight.rows, weight.cols);
+    View twin = plan_space(plan, space, offset, F32, 1, view_span(weight, 1));
+    twin.rows = weight.rows;
+    twin.cols = weight.cols;
+    twin.row_stride = weight.row_stride;
+    twin.col_stride = weight.col_stride;
+    return twin;
+}
+
+Op op_matmul(View out, View a, View b) {
+    return (Op){.kind = OP_MATMUL, .out = out, .matmul = {.a = a, .b = b, .alpha = 1, .batch = 1}};
 }
 
 Op op_split_gelu(Op *matmul) {
     View out = matmul->out;
     if (matmul->matmul.before_gelu.buffer) matmul->out = matmul->matmul.before_gelu;
-    matmul->matmul.before_gelu = (View){0}, matmul->transform = MAP_COPY;
-    return (Op){OP_MAP, .out = out, .map = {matmul->out}, .transform = MAP_GELU};
+    matmul->matmul.before_gelu = (View){0};
+    matmul->matmul.gelu = false;
+    return (Op){.kind = OP_MAP, .out = out, .map = {.in = matmul->out, .transform = MAP_GELU}};
 }
 
-void plan_accumulate(Plan *plan, View out, View a, View b) {
-    plan_append(plan, (Op){OP_MATMUL, .out = out, .matmul = {a, b, out}, .alpha = 1, .beta = 1, .linear = true});
+void plan_accumulate(Plan *plan, View out, float alpha, View a, View b) {
+    Op op = view_is_transposed(out) ? op_matmul(view_transposed(out), view_transposed(b), view_transposed(a))
+                                    : op_matmul(out, a, b);
+    op.matmul.addend = op.out;
+    op.matmul.alpha = alpha;
+    op.matmul.beta = 1;
+    op.matmul.is_linear = true;
+    plan_append(plan, op);
 }
 
 int plan_stage(const Plan *plan, Stage stage, int *first) {
     int count = 0;
     *first = 0;
-    EACH (op, plan->ops) *first += op->stage < stage, count += op->stage == stage;
+    EACH (op, plan->ops) {
+        *first += op->stage < stage;
+        count += op->stage == stage;
+    }
     return count;
-}
-
-double op_flops(const Op *op) {
-    double outputs = (double)op->out.rows * (double)op->out.cols;
-    if (op->kind == OP_MATMUL) return 2 * outputs * (double)op->matmul.a.cols * op->batch;
-    if (op->kind == OP_ATTENTION) return 2 * outputs * op->seq;
-    return op->kind == OP_ATTENTION_BACKWARD ? 5 * outputs / 3 * op->seq : 0;
-}
-
-double plan_flops(const Plan *plan, Stage stage) {
-    double flops = 0;
-    EACH (op, plan->ops)
-        if (op->stage == stage) flops += op_flops(op);
-    return flops;
 }

@@ -1,8 +1,5 @@
-/* A plan: the flat list of ops that answers one request, finished by small passes, bound once and then replayed.
- *
- *     gpt2_describe, with backward_append and optimizer_append
- *     -> fp8_cast_matmuls, int8_quantize_matmuls, offload_rewrite, parallel_add_collectives -> arena_lay_out ->
- * model_bind */
+/* A plan: the flat list of ops that answers one request. gpt2_describe starts it, the passes in model/passes finish it,
+ * and it is then bound once and replayed. */
 #pragma once
 #include "model/ops.h"
 
@@ -58,6 +55,10 @@ void plan_close(Plan *plan);
 
 /* The pointer holds until the next append. */
 Op *plan_append(Plan *plan, Op op);
+/* For a pass that appends the ops again, with changes: empties the list, and returns the old one for it to free. */
+Op *plan_restart(Plan *plan);
+/* What is appended from now on has this op's stage and block. */
+void plan_move_to(Plan *plan, const Op *op);
 View plan_temporary(Plan *plan, DType dtype, int64_t rows, int64_t cols);
 /* A view of a space that the plan then needs to be that large. */
 View plan_space(Plan *plan, Space space, size_t offset, DType dtype, int64_t rows, int64_t cols);
@@ -65,29 +66,12 @@ View plan_space(Plan *plan, Space space, size_t offset, DType dtype, int64_t row
 View plan_claim(Plan *plan, Space space, DType dtype, int64_t rows, int64_t cols);
 /* The same elements of another flat vector, which is fp32. */
 View plan_twin(Plan *plan, View weight, Space space);
+/* The op out = a b, to which a caller may add the rest. */
+Op op_matmul(View out, View a, View b);
 /* Takes the GELU out of a matmul, and returns the map that then does it. */
 Op op_split_gelu(Op *matmul);
-/* out += a b */
-void plan_accumulate(Plan *plan, View out, View a, View b);
+/* Appends out += alpha a b, as part of a linear layer's backward. `out` may be transposed. */
+void plan_accumulate(Plan *plan, View out, float alpha, View a, View b);
 
 /* The index of every op of a stage lies in [*first, *first + count), and the count is returned. */
 int plan_stage(const Plan *plan, Stage stage, int *first);
-
-/* The floating-point operations of matmuls and attention, which are nearly all. */
-double op_flops(const Op *op);
-double plan_flops(const Plan *plan, Stage stage);
-
-/* ---- The passes ---- */
-
-Plan gpt2_describe(const Config *config, const Params *params, DType dtype, const Request *request);
-/* Appends the gradient of every STAGE_FORWARD op, given that of the last one's output. */
-void backward_append(Plan *plan, View d_output);
-void optimizer_append(Plan *plan, const Params *params);
-/* Gives the linear matmuls fp8 operands, cast by the ops that produce them wherever those can. */
-void fp8_cast_matmuls(Plan *plan);
-/* Sums each gradient at its owner and the loss everywhere, and hands the updated weights out. */
-void parallel_add_collectives(Plan *plan, const Params *params);
-/* Points the embedding and the matmuls at a quantized model's records. */
-void int8_quantize_matmuls(Plan *plan, const Config *config, const Params *params);
-/* Places the temporaries so that no two live ones overlap, and sets bytes[SPACE_ARENA]. */
-void arena_lay_out(Plan *plan);

@@ -5,7 +5,8 @@
 
 #include "base/numbers.h"
 
-typedef enum { F32, BF16, E4M3, E5M2, I8, I32, BYTES } DType;
+typedef enum { F32, BF16, E4M3, E5M2, I8, I32, BYTES, DTYPE_COUNT } DType;
+extern const char *const DTYPE_NAMES[DTYPE_COUNT];
 
 /* Buffers that outlive a launch. A buffer number from SPACE_COUNT up is a temporary in the arena. */
 typedef enum {
@@ -20,7 +21,7 @@ typedef enum {
     SPACE_ROLES,      /* a ParamRole for each ROLE_SPAN elements of the flat vector */
     SPACE_UPDATE,     /* an UpdateState */
     SPACE_SCALES,     /* an Fp8Scale for each tensor cast to fp8 */
-    SPACE_KV_CACHE,   /* cached decoding's tokens, keys and values */
+    SPACE_KV_CACHE,   /* the KV cache of cached decoding, and its tokens */
     SPACE_ARENA,
     SPACE_IO, /* what the host writes and reads; each plan has its own */
     SPACE_COUNT
@@ -31,7 +32,8 @@ typedef struct {
     DType dtype;
     int64_t offset; /* in bytes */
     int64_t rows, cols;
-    int64_t row_stride, col_stride, batch_stride; /* in elements; only a matmul's operands may be other than dense */
+    int64_t row_stride, col_stride,
+        batch_stride; /* in elements; the op table says which operands may be other than dense */
     void *data;
 } View;
 
@@ -40,6 +42,14 @@ static inline int dtype_bytes(DType dtype) { return dtype == F32 || dtype == I32
 static inline View view_dense(int buffer, int64_t offset, DType dtype, int64_t rows, int64_t cols) {
     View view = {buffer, dtype, offset, rows, cols, cols, 1, 0, NULL};
     return view;
+}
+
+static inline bool view_is_dense(View view) {
+    return view.col_stride == 1 && (view.rows == 1 || view.row_stride == view.cols);
+}
+
+static inline bool view_is_same(View a, View b) {
+    return a.buffer == b.buffer && a.offset == b.offset && a.rows == b.rows && a.cols == b.cols;
 }
 
 static inline size_t view_bytes(View view) { return view.rows * view.cols * dtype_bytes(view.dtype); }
@@ -55,8 +65,10 @@ static inline View view_reshaped(View view, int64_t rows, int64_t cols) {
 
 static inline View view_transposed(View view) {
     View flipped = view;
-    flipped.rows = view.cols, flipped.cols = view.rows;
-    flipped.row_stride = view.col_stride, flipped.col_stride = view.row_stride;
+    flipped.rows = view.cols;
+    flipped.cols = view.rows;
+    flipped.row_stride = view.col_stride;
+    flipped.col_stride = view.row_stride;
     return flipped;
 }
 

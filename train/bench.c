@@ -14,20 +14,41 @@ static void open_sampler(Bench *bench) {
         for (int at = 0; at < smaller(PROMPT_TOKENS, bench->settings.seq - 1); at++)
             arrput(arrlast(bench->prompts), timing_token(&bench->model, bench->settings.seed, i * PROMPT_TOKENS + at));
     }
-    sampling.samples = 1, sampling.ignore_eos = true;
+    sampling.samples = 1;
+    sampling.ignore_eos = true;
     bench->sampler = sampler_open(&bench->model, &sampling, bench->prompts, &no_rules, bench->settings.seq);
+}
+
+/* Fills in the settings' defaults, and gives the model's sizes. */
+static Status settle(Settings *settings, int vocab, Config *config) {
+    *config = settings_config(settings, vocab);
+    if (config_check(config) != OK) return BAD_USAGE;
+    if (config->context < 2) return fail_usage("bench needs a --seq of at least 2");
+    settings->seq = config->context;
+    if (!settings->steps) settings->steps = DEFAULT_STEPS;
+    TRY(fit_tokens_per_step(settings));
+    return settings_complete(settings, config);
+}
+
+Status bench_build_plan(const Settings *given, int vocab, Plan *plan) {
+    Settings settings = *given;
+    Config config;
+    TRY(settle(&settings, vocab, &config));
+    Precision precision = settings.machine.precision;
+    if (!precision) precision = settings.machine.device == DEVICE_CUDA ? PRECISION_BF16 : PRECISION_FP32;
+    Request request = {.rows = settings.batch ? settings.batch : DEFAULT_BATCH,
+                       .seq = settings.seq,
+                       .tokens_per_step = settings.tokens_per_step,
+                       .optimizer = settings.optimizer};
+    AUTO(params_close) Params params = params_open(&config);
+    return plan_build(&config, &params, precision, NULL, &request, plan);
 }
 
 Status bench_open(Bench *bench, const Settings *given, int vocab, bool trains) {
     *bench = (Bench){.settings = *given};
     Settings *settings = &bench->settings;
-    Config config = settings_config(settings, vocab);
-    if (config_check(&config) != OK) return BAD_USAGE;
-    if (config.context < 2) return fail_usage("bench needs a --seq of at least 2");
-    settings->seq = config.context;
-    if (!settings->steps) settings->steps = DEFAULT_STEPS;
-    TRY(fit_tokens_per_step(settings));
-    TRY(settings_complete(settings, &config));
+    Config config;
+    TRY(settle(settings, vocab, &config));
     TRY(model_open(&bench->model, &config, &settings->machine));
     open_sampler(bench);
     if (trains) {

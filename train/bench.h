@@ -20,3 +20,6 @@ void bench_close(Bench *bench);
 Status bench_training(Bench *bench, double *seconds);
 /* A round of samples from 8-token prompts: the fastest of those that fit in a second, after one to warm up. */
 Status bench_sampling(Bench *bench, Padding *padding);
+
+/* The plan of a training step, built with no device and no memory for it. `plan` starts zeroed, and needs closing. */
+Status bench_build_plan(const Settings *settings, int vocab, Plan *plan);

@@ -1,6 +1,6 @@
 /* Says how far a long piece of work has come and how long it will take, and lets a signal cut it short. */
 #pragma once
-#include "model/plan.h"
+#include "model/op_table.h"
 #include "report/journal.h"
 
 typedef enum { PACE_STEP, PACE_VALIDATION, PACE_HELLASWAG, PACE_SAMPLES, PACE_KINDS } PaceKind;

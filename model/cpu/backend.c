@@ -9,6 +9,7 @@
 #include "base/host_memory.h"
 #include "base/memory.h"
 #include "model/cpu/kernels.h"
+#include "model/op_table.h"
 
 typedef struct {
     Device device;
@@ -20,37 +21,61 @@ typedef struct {
     int count;
 } Executable;
 
-static void run_collective(const Op *op, int pieces) {
+static void cpu_collective(const Op *op, int pieces) {
     (void)pieces;
-    ranks_collective(op->out.data, op_collective_count(op), op->collective, op->owner);
+    ranks_collective(op->out.data, op_collective_count(op), op->collective.kind, op->collective.owner);
     if (op_gives_away(op)) memset(op->out.data, 0, view_bytes(op->out));
 }
 
-static const struct {
-    CpuKernel *run;
+/* The kernels compute in fp32. They neither read nor write bf16 or fp8. */
+static bool is_fp32(Device *device, const Op *op) {
+    (void)device;
+    for (int i = 0; i < op_operand_count(op); i++) {
+        const View *view = op_operand(op, i);
+        if (view->buffer && TYPE(view->dtype) & (TYPE(BF16) | FP8)) return false;
+    }
+    return true;
+}
+
+static bool is_fp32_update(Device *device, const Op *op) { return is_fp32(device, op) && !op->update.rounded.buffer; }
+
+typedef struct {
+    Implementation head;
+    CpuKernel *run; /* NULL for the two ops that the launch itself carries out */
     CpuScratch *scratch;
-} KERNELS[OP_KINDS] = {
-    [OP_EMBED] = {cpu_embed, NULL},
-    [OP_NORM] = {cpu_norm, NULL},
-    [OP_MATMUL] = {cpu_matmul, cpu_matmul_scratch},
-    [OP_ATTENTION] = {cpu_attention, cpu_attention_scratch},
-    [OP_CACHED_ATTENTION] = {cpu_cached_attention, cpu_cached_attention_scratch},
-    [OP_GATHER] = {cpu_gather, NULL},
-    [OP_PICK] = {cpu_pick, cpu_pick_scratch},
-    [OP_CROSS_ENTROPY] = {cpu_cross_entropy, NULL},
-    [OP_ADD_LOSS] = {cpu_add_loss, NULL},
-    [OP_MAP] = {cpu_map, cpu_map_scratch},
-    [OP_NORM_BACKWARD] = {cpu_norm_backward, cpu_norm_backward_scratch},
-    [OP_ATTENTION_BACKWARD] = {cpu_attention_backward, cpu_attention_scratch},
-    [OP_EMBED_BACKWARD] = {cpu_embed_backward, NULL},
-    [OP_GRAD_NORM] = {cpu_grad_norm, NULL},
-    [OP_CLIP] = {cpu_clip, NULL},
-    [OP_MOMENTUM] = {cpu_momentum, NULL},
-    [OP_UPDATE] = {cpu_update, NULL},
-    [OP_SMOOTH] = {cpu_smooth, NULL},
-    [OP_MATMUL_INT8] = {cpu_matmul, cpu_matmul_int8_scratch},
-    [OP_COLLECTIVE] = {run_collective, NULL},
+} CpuImplementation;
+
+static const CpuImplementation IMPLEMENTATIONS[] = {
+    {{OP_EMBED, is_fp32}, cpu_embed, NULL},
+    {{OP_NORM, is_fp32}, cpu_norm, NULL},
+    {{OP_MATMUL, is_fp32}, cpu_matmul, cpu_matmul_scratch},
+    {{OP_ATTENTION, is_fp32}, cpu_attention, cpu_attention_scratch},
+    {{OP_CACHED_ATTENTION, is_fp32}, cpu_cached_attention, cpu_cached_attention_scratch},
+    {{OP_GATHER, is_fp32}, cpu_gather, NULL},
+    {{OP_PICK, is_fp32}, cpu_pick, cpu_pick_scratch},
+    {{OP_CROSS_ENTROPY, is_fp32}, cpu_cross_entropy, NULL},
+    {{OP_ADD_LOSS, is_fp32}, cpu_add_loss, NULL},
+    {{OP_MAP, is_fp32}, cpu_map, cpu_map_scratch},
+    {{OP_ADD, is_fp32}, cpu_add, NULL},
+    {{OP_NORM_BACKWARD, is_fp32}, cpu_norm_backward, cpu_norm_backward_scratch},
+    {{OP_ATTENTION_BACKWARD, is_fp32}, cpu_attention_backward, cpu_attention_scratch},
+    {{OP_EMBED_BACKWARD, is_fp32}, cpu_embed_backward, NULL},
+    {{OP_GRAD_NORM, is_fp32}, cpu_grad_norm, NULL},
+    {{OP_CLIP, NULL}, cpu_clip, NULL},
+    {{OP_MOMENTUM, is_fp32}, cpu_momentum, NULL},
+    {{OP_UPDATE, is_fp32_update}, cpu_update, NULL},
+    {{OP_SMOOTH, is_fp32}, cpu_smooth, NULL},
+    {{OP_MATMUL_INT8, is_fp32}, cpu_matmul, cpu_matmul_int8_scratch},
+    {{OP_COLLECTIVE, NULL}, cpu_collective, NULL},
+    {{OP_FETCH, NULL}, NULL, NULL},
+    {{OP_AWAIT, NULL}, NULL, NULL},
 };
+
+static const Implementation *implementation(int index) {
+    return index < COUNT_OF(IMPLEMENTATIONS) ? &IMPLEMENTATIONS[index].head : NULL;
+}
+
+static const CpuImplementation *chosen_for(const Op *op) { return &IMPLEMENTATIONS[op->implementation - 1]; }
 
 static void close_cpu(Device *device) { free(device); }
 
@@ -84,10 +109,9 @@ static Status collect(Device *device, int mailbox, void *to, size_t bytes) {
     return copy(device, to, ((Cpu *)device)->mailboxes[mailbox], bytes);
 }
 
-static Status prepare(Device *device, const Op *op, size_t *scratch_bytes) {
+static size_t scratch_bytes(Device *device, const Op *op) {
     (void)device;
-    *scratch_bytes = KERNELS[op->kind].scratch ? KERNELS[op->kind].scratch(op) : 0;
-    return OK;
+    return chosen_for(op)->scratch ? chosen_for(op)->scratch(op) : 0;
 }
 
 static Status bind(Device *device, const Op *ops, int count, void **executable) {
@@ -99,7 +123,7 @@ static Status bind(Device *device, const Op *ops, int count, void **executable) 
 
 static void *fetch(void *argument) {
     const Op *op = argument;
-    op->fetch->read(op->fetch, op->out.data);
+    op->fetch.source->read(op->fetch.source, op->out.data);
     return NULL;
 }
 
@@ -116,7 +140,7 @@ static Status launch(Device *device, void *executable) {
         if (op->kind == OP_FETCH && (errno = pthread_create(&fetcher, NULL, fetch, (void *)op)))
             return fail_errno("cannot start a thread");
         if (op->kind == OP_AWAIT && fetcher) pthread_join(fetcher, NULL);
-        if (KERNELS[op->kind].run) KERNELS[op->kind].run(op, device->pieces);
+        if (chosen_for(op)->run) chosen_for(op)->run(op, device->pieces);
         if (device->watch && op->stage != STAGE_UPDATE) TRY(device->watch(device->watch_context, op));
     }
     return library_failure ? fail("oneDNN failed in a matmul: %s", dnnl_status2str(library_failure)) : OK;
@@ -128,11 +152,22 @@ static void unbind(Device *device, void *executable) {
 }
 
 Device *cpu_open(void) {
-    static const Backend backend = {close_cpu, available, allocate, release, copy,   copy, post,
-                                    collect,   prepare,   bind,     launch,  unbind, NULL, NULL};
+    static const Backend backend = {.close = close_cpu,
+                                    .available = available,
+                                    .allocate = allocate,
+                                    .release = release,
+                                    .upload = copy,
+                                    .download = copy,
+                                    .post = post,
+                                    .collect = collect,
+                                    .implementation = implementation,
+                                    .scratch_bytes = scratch_bytes,
+                                    .bind = bind,
+                                    .launch = launch,
+                                    .unbind = unbind};
     int threads = omp_get_max_threads();
     Cpu *cpu = memory_zeroed(1, sizeof *cpu);
-    cpu->device = (Device){&backend, DEVICE_CPU, .pieces = (int)larger(4, 2 * threads)};
+    cpu->device = (Device){.backend = &backend, .kind = DEVICE_CPU, .pieces = (int)larger(4, 2 * threads)};
     snprintf(cpu->device.name, sizeof cpu->device.name, "CPU, %d thread%s", threads, threads == 1 ? "" : "s");
     return &cpu->device;
 }

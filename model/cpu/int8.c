@@ -12,7 +12,7 @@ typedef uint32_t FourWeights __attribute__((aligned(1), may_alias));
 
 VECTORISED void smooth_row(const Op *op, int64_t row) {
     View matrix = op->smooth.in;
-    const float *in = floats(matrix, row % matrix.rows) + row / matrix.rows * matrix.batch_stride;
+    const float *in = floats(matrix, row);
     const float *scales = op->smooth.scales.data, *offsets = op->smooth.offsets.data;
     int64_t cols = op->out.cols, stride = matrix.col_stride;
     if (op->smooth.step.data) {

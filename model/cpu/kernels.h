@@ -6,13 +6,14 @@
 typedef void CpuKernel(const Op *op, int pieces);
 typedef size_t CpuScratch(const Op *op);
 
-CpuKernel cpu_embed, cpu_embed_backward, cpu_gather, cpu_map, cpu_norm, cpu_norm_backward; /* rows.c */
-CpuKernel cpu_matmul;                                                                      /* int8's too */
-CpuKernel cpu_smooth;                                                                      /* int8.c */
-CpuKernel cpu_attention, cpu_attention_backward;                                           /* attention.c */
-CpuKernel cpu_cached_attention;                                                            /* cached.c */
-CpuKernel cpu_cross_entropy, cpu_add_loss, cpu_pick;                                       /* logits.c */
-CpuKernel cpu_grad_norm, cpu_clip, cpu_momentum, cpu_update;                               /* optimizer.c */
+CpuKernel cpu_embed, cpu_embed_backward, cpu_gather;         /* tables.c */
+CpuKernel cpu_norm, cpu_norm_backward, cpu_map, cpu_add;     /* layernorm.c */
+CpuKernel cpu_matmul;                                        /* int8's too */
+CpuKernel cpu_smooth;                                        /* int8.c */
+CpuKernel cpu_attention, cpu_attention_backward;             /* attention.c */
+CpuKernel cpu_cached_attention;                              /* cached.c */
+CpuKernel cpu_cross_entropy, cpu_add_loss, cpu_pick;         /* logits.c */
+CpuKernel cpu_grad_norm, cpu_clip, cpu_momentum, cpu_update; /* optimizer.c */
 
 CpuScratch cpu_map_scratch, cpu_norm_backward_scratch, cpu_attention_scratch, cpu_pick_scratch;
 CpuScratch cpu_cached_attention_scratch, cpu_matmul_scratch, cpu_matmul_int8_scratch;

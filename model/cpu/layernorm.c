@@ -1,45 +1,10 @@
-/* Ops that pass once over each row: embeddings, layer norms and maps. */
+/* Ops that pass once over each row: layer norms, maps and sums. */
 #include <string.h>
 
 #include "model/cpu/kernels.h"
 
 /* Columns are summed within stripes of rows, and then over the stripes. */
 enum { STRIPE = 64, FINISH_COLS = 256 };
-
-void cpu_embed(const Op *op, int pieces) {
-    (void)pieces;
-#pragma omp parallel for
-    for (int64_t row = 0; row < op->out.rows; row++) {
-        int64_t place = op->embed.places.data ? larger(integers(op->embed.places)[row], 0) : row;
-        int64_t id = integers(op->embed.tokens)[place];
-        const float *position = floats(op->embed.position_table, place % op->seq);
-        float *out = floats(op->out, row);
-        if (op->embed.token_table.dtype == F32)
-            memcpy(out, floats(op->embed.token_table, id), op->out.cols * sizeof *out);
-        for (int64_t i = 0; op->embed.token_table.dtype == I8 && i < op->out.cols; i++) {
-            float value = ((const int8_t *)op->embed.token_table.data)[id * op->out.cols + i];
-            out[i] = value * floats(op->embed.token_scales, 0)[id] * floats(op->embed.channel_scales, 0)[i] +
-                     floats(op->embed.channel_offsets, 0)[i];
-        }
-        add_scaled(out, 1, position, op->out.cols);
-    }
-}
-
-void cpu_embed_backward(const Op *op, int pieces) {
-    (void)pieces;
-    const int32_t *order = integers(op->embed_backward.order), *starts = integers(op->embed_backward.starts);
-#pragma omp parallel for schedule(dynamic, 32)
-    for (int64_t id = 0; id < op->out.rows; id++)
-        for (int32_t i = starts[id]; i < starts[id + 1]; i++)
-            add_scaled(floats(op->out, id), 1, floats(op->embed_backward.d_out, order[i]), op->out.cols);
-}
-
-void cpu_gather(const Op *op, int pieces) {
-    (void)pieces;
-    for (int64_t row = 0; row < op->out.rows; row++)
-        memcpy(floats(op->out, row), floats(op->gather.in, larger(integers(op->gather.places)[row], 0)),
-               op->out.cols * sizeof(float));
-}
 
 VECTORISED void norm_row(const Op *op, int64_t row) {
     int64_t width = op->out.cols;
@@ -50,10 +15,13 @@ VECTORISED void norm_row(const Op *op, int64_t row) {
     float mean = sum / (float)width;
 #pragma omp simd reduction(+ : squares)
     for (int64_t i = 0; i < width; i++) squares += (in[i] - mean) * (in[i] - mean);
-    float inverse = 1 / sqrtf(squares / (float)width + op->epsilon);
+    float inverse = 1 / sqrtf(squares / (float)width + op->norm.epsilon);
 #pragma omp simd
     for (int64_t i = 0; i < width; i++) out[i] = (in[i] - mean) * inverse * gain[i] + bias[i];
-    if (stats) stats[0] = mean, stats[1] = inverse;
+    if (stats) {
+        stats[0] = mean;
+        stats[1] = inverse;
+    }
 }
 
 void cpu_norm(const Op *op, int pieces) {
@@ -104,7 +72,8 @@ VECTORISED void norm_backward_row(const Op *op, int64_t row, float *partials) {
         d_gain[i] += d_out[i] * normed;
         d_bias[i] += d_out[i];
     }
-    along_mean /= (float)width, along_normed /= (float)width;
+    along_mean /= (float)width;
+    along_normed /= (float)width;
 #pragma omp simd
     for (int64_t i = 0; i < width; i++)
         d_in[i] = inverse * (d_out[i] * gain[i] - along_mean - (in[i] - mean) * inverse * along_normed);
@@ -120,22 +89,37 @@ void cpu_norm_backward(const Op *op, int pieces) {
     sum_in_stripes(op, op->out, norm_backward_row, totals, COUNT_OF(totals));
 }
 
-/* An fp32 plan has only the maps of backward: column sums, of the gradient before GELU or of `in` as it is. */
+/* The row is transformed into `out`, or where there is none, into the second vector of the partial sums. */
 VECTORISED void map_row(const Op *op, int64_t row, float *partials) {
-    const float *in = floats(op->map.in, row), *before_gelu = floats(op->map.before_gelu, row);
-    float *out = floats(op->out, row);
     int64_t cols = op->map.in.cols;
-    if (op->transform == MAP_GELU_BACKWARD) {
+    const float *in = floats(op->map.in, row), *before_gelu = floats(op->map.before_gelu, row);
+    float *out = op->out.data ? floats(op->out, row) : partials + cols;
+    if (op->map.transform == MAP_GELU_BACKWARD) {
 #pragma omp simd
         for (int64_t i = 0; i < cols; i++) out[i] = in[i] * gelu_slope(before_gelu[i]);
-        in = out;
+    } else if (op->map.transform == MAP_GELU) {
+#pragma omp simd
+        for (int64_t i = 0; i < cols; i++) out[i] = gelu(in[i]);
+    } else if (op->out.data) {
+        memmove(out, in, cols * sizeof *out);
     }
-    add_scaled(partials, 1, in, cols);
+    add_scaled(partials, 1, op->map.transform == MAP_COPY ? in : out, cols);
 }
 
-size_t cpu_map_scratch(const Op *op) { return partials_bytes(op->map.in, 1); }
+static int map_vectors(const Op *op) { return op->out.buffer || op->map.transform == MAP_COPY ? 1 : 2; }
+
+size_t cpu_map_scratch(const Op *op) { return partials_bytes(op->map.in, map_vectors(op)); }
 
 void cpu_map(const Op *op, int pieces) {
     (void)pieces;
-    sum_in_stripes(op, op->map.in, map_row, &op->map.column_sums, 1);
+    const View totals[] = {op->map.column_sums, {0}};
+    sum_in_stripes(op, op->map.in, map_row, totals, map_vectors(op));
+}
+
+void cpu_add(const Op *op, int pieces) {
+    (void)pieces;
+    const float *base = op->add.base.data, *in = op->add.in.data;
+    float *out = op->out.data;
+#pragma omp parallel for
+    for (int64_t i = 0; i < op->out.rows * op->out.cols; i++) out[i] = (base ? base[i] : 0) + op->add.factor * in[i];
 }

@@ -6,15 +6,15 @@
 VECTORISED void cross_entropy_row(const Op *op, int64_t row) {
     float *logits = floats(op->cross_entropy.logits, row), *loss = floats(op->cross_entropy.losses, row);
     int32_t target = integers(op->cross_entropy.targets)[row];
-    int64_t live = target < 0 ? 0 : op->vocab;
+    int64_t live = target < 0 ? 0 : op->cross_entropy.vocab;
     *loss = 0;
     if (live) {
         float most = largest_of(logits, live), shortfall = most - logits[target],
               sum = exponentiate(logits, live, most);
         *loss = logf(sum) + shortfall;
         if (!op->out.data) return;
-        scale_by(logits, op->alpha / sum, live);
-        logits[target] -= op->alpha;
+        scale_by(logits, op->cross_entropy.gradient_factor / sum, live);
+        logits[target] -= op->cross_entropy.gradient_factor;
     }
     if (op->out.data) memset(logits + live, 0, (op->out.cols - live) * sizeof *logits);
 }
@@ -29,7 +29,7 @@ void cpu_add_loss(const Op *op, int pieces) {
     (void)pieces;
     double sum = 0;
     for (int64_t row = 0; row < op->add_loss.losses.rows; row++) sum += *floats(op->add_loss.losses, row);
-    ((UpdateState *)op->add_loss.state.data)->loss_so_far += (float)sum * op->alpha;
+    ((UpdateState *)op->add_loss.state.data)->loss_so_far += (float)sum * op->add_loss.factor;
 }
 
 /* The weight of the scores whose keys reach `least`: their number, or with `weights` the sum of those. */
@@ -44,8 +44,8 @@ EVERYWHERE float weight_from(const float *scores, const float *weights, int voca
 }
 
 VECTORISED int32_t choose(const Op *op, float *scores, float *spare, uint64_t stream, int position) {
-    Choice choice = op->choice;
-    int vocab = op->vocab, broken = 0;
+    Choice choice = op->pick.choice;
+    int vocab = op->pick.vocab, broken = 0;
     for (int id = 0; id < vocab; id++) broken |= !(fabsf(scores[id]) < INFINITY);
     if (broken) return NO_TOKEN;
 
@@ -81,14 +81,14 @@ void cpu_pick(const Op *op, int pieces) {
     for (int64_t row = 0; row < op->out.rows; row++) {
         picked[row] = NO_TOKEN;
         if (places[row] == NO_PLACE) continue;
-        int position = places[row] % op->seq;
+        int position = places[row] % op->pick.seq;
         const int32_t *history = tokens + places[row] - position;
         float *scores = floats(op->pick.logits, row), *spare = (float *)op->scratch.data + row * op->pick.logits.cols;
         /* In two passes, so that a token that the row has twice is penalised once. */
         for (int i = 0; i <= position; i++)
-            spare[history[i]] = penalised(scores[history[i]], op->choice.repetition_penalty);
+            spare[history[i]] = penalised(scores[history[i]], op->pick.choice.repetition_penalty);
         for (int i = 0; i <= position; i++) scores[history[i]] = spare[history[i]];
         picked[row] = choose(op, scores, spare, ((const uint64_t *)op->pick.streams.data)[row], position);
-        append_token(picked[row], tokens, &places[row], op->seq);
+        append_token(picked[row], tokens, &places[row], op->pick.seq);
     }
 }

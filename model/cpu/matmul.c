@@ -82,7 +82,7 @@ static float *corner(View view, int64_t batch, int64_t row, int64_t col) {
 
 /* out = beta addend + bias */
 VECTORISED void start_tile(const Op *op, Tile tile, View out) {
-    const float *bias = corner(op->matmul.bias, 0, 0, tile.col), beta = op->beta;
+    const float *bias = corner(op->matmul.bias, 0, 0, tile.col), beta = op->matmul.beta;
     for (int64_t row = tile.row; row < tile.row + tile.rows; row++) {
         float *line = corner(out, tile.batch, row, tile.col);
         const float *addend = corner(op->matmul.addend, tile.batch, row, tile.col);
@@ -101,8 +101,8 @@ VECTORISED void gelu_tile(Tile tile, View in, View out) {
 }
 
 static bool has_few_rows(const Op *op) {
-    return op->out.rows <= FEW_ROWS && op->out.cols % LANES == 0 && op->matmul.a.cols % LANES == 0 && op->alpha == 1 &&
-           !view_is_transposed(op->matmul.a);
+    return op->out.rows <= FEW_ROWS && op->out.cols % LANES == 0 && op->matmul.a.cols % LANES == 0 &&
+           op->matmul.alpha == 1 && !view_is_transposed(op->matmul.a);
 }
 
 static View sums_of(const Op *op) { return op->matmul.before_gelu.data ? op->matmul.before_gelu : op->out; }
@@ -110,7 +110,7 @@ static View sums_of(const Op *op) { return op->matmul.before_gelu.data ? op->mat
 static void compute_int8_tile(const Op *op, Tile tile) {
     start_tile(op, tile, op->out);
     cpu_add_int8_tile(op, tile);
-    if (op->transform == MAP_GELU) gelu_tile(tile, op->out, op->out);
+    if (op->matmul.gelu) gelu_tile(tile, op->out, op->out);
 }
 
 static void compute_tile(const Op *op, Tile tile) {
@@ -126,14 +126,15 @@ static void compute_tile(const Op *op, Tile tile) {
     if (few)
         add_few_rows_transposed(tile.rows, tile.cols, a.cols, left, right, out, sums.row_stride);
     else
-        cpu_multiply(tile.rows, tile.cols, a.cols, op->alpha, left, right, started ? 1 : op->beta, out,
+        cpu_multiply(tile.rows, tile.cols, a.cols, op->matmul.alpha, left, right, started ? 1 : op->matmul.beta, out,
                      sums.row_stride);
-    if (op->transform == MAP_GELU) gelu_tile(tile, sums, op->out);
+    if (op->matmul.gelu) gelu_tile(tile, sums, op->out);
 }
 
 /* Into how many runs of b's rows a matmul of few rows is cut, up to `most`; 0 if it is cut into tiles. */
 static int64_t depth_parts(const Op *op, int64_t most) {
-    if (op->kind != OP_MATMUL || op->batch > 1 || !has_few_rows(op) || view_is_transposed(op->matmul.b)) return 0;
+    if (op->kind != OP_MATMUL || op->matmul.batch > 1 || !has_few_rows(op) || view_is_transposed(op->matmul.b))
+        return 0;
     return larger(smaller(smaller(most, MOST_PARTS), op->matmul.a.cols / SMALLEST_TILE), 1);
 }
 
@@ -158,20 +159,20 @@ static void compute_by_depth(const Op *op, int64_t parts) {
     }
     start_tile(op, whole, sums_of(op));
     for (int64_t part = 0; part < parts; part++) add_part(sums_of(op), partials + part * whole.rows * whole.cols);
-    if (op->transform == MAP_GELU) gelu_tile(whole, sums_of(op), op->out);
+    if (op->matmul.gelu) gelu_tile(whole, sums_of(op), op->out);
 }
 
 static void compute_by_tiles(const Op *op, int pieces) {
     int64_t m = op->out.rows, n = op->out.cols;
     int64_t down = divide_up(m, TILE_ROWS), across = divide_up(n, has_few_rows(op) ? 8 * TILE_COLS : TILE_COLS);
     /* Enough tiles for every thread, and while they are few, an even number. */
-    for (int64_t tiles; (tiles = op->batch * down * across) < pieces || (tiles < 4 * pieces && tiles % 2);) {
+    for (int64_t tiles; (tiles = op->matmul.batch * down * across) < pieces || (tiles < 4 * pieces && tiles % 2);) {
         if (larger(m / down, n / across) < 2 * SMALLEST_TILE) break;
         m / down > n / across ? down++ : across++;
     }
     int64_t rows = round_up(divide_up(m, down), LANES), cols = round_up(divide_up(n, across), LANES);
 #pragma omp parallel for collapse(3) schedule(dynamic)
-    for (int64_t batch = 0; batch < op->batch; batch++)
+    for (int64_t batch = 0; batch < op->matmul.batch; batch++)
         for (int64_t col = 0; col < n; col += cols)
             for (int64_t row = 0; row < m; row += rows)
                 (op->kind == OP_MATMUL ? compute_tile : compute_int8_tile)(

@@ -53,7 +53,7 @@ void cpu_momentum(const Op *op, int pieces) {
     (void)pieces;
     if (((const UpdateState *)op->momentum.state.data)->skipped) return;
 #pragma omp parallel for
-    for (int64_t batch = 0; batch < op->batch; batch++) momentum_matrix(op, batch);
+    for (int64_t batch = 0; batch < op->momentum.batch; batch++) momentum_matrix(op, batch);
 }
 
 VECTORISED void update_spans(const Op *op, int64_t first, int64_t end) {

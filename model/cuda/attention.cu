@@ -20,16 +20,17 @@ struct Head {
 };
 
 static Grid head_grid(const Op *op, const View &qkv) {
-    int64_t size = qkv.cols / 3 / op->heads, threads = smaller(round_up(op->seq, WARP), MOST_THREADS);
-    return {qkv.rows * op->heads, (int)threads, 2 * (size + larger(size, threads) + threads) * sizeof(float)};
+    int64_t size = qkv.cols / 3 / op->attention.heads,
+            threads = smaller(round_up(op->attention.seq, WARP), MOST_THREADS);
+    return {qkv.rows * op->attention.heads, (int)threads, 2 * (size + larger(size, threads) + threads) * sizeof(float)};
 }
 
 DEVICE Head head_open(const Op &op, const View &qkv) {
-    int size = (int)(qkv.cols / 3) / op.heads, groups = (int)larger(blockDim.x / size, 1);
+    int size = (int)(qkv.cols / 3) / op.attention.heads, groups = (int)larger(blockDim.x / size, 1);
     float *vectors = (float *)dynamic_shared, *sums = vectors + 2 * size, *weights = sums + 2 * groups * size;
     for (int i = threadIdx.x; i < 2 * groups * size; i += blockDim.x) sums[i] = 0;
-    return {blockIdx.x / op.heads,
-            (int)(blockIdx.x % op.heads),
+    return {blockIdx.x / op.attention.heads,
+            (int)(blockIdx.x % op.attention.heads),
             size,
             groups,
             qkv.cols / 3,
@@ -110,19 +111,19 @@ DEVICE float attend(const Op &op, const Head &head, const View &qkv, const View 
 
 /* Where this head of this row's sequence starts in a (sequences x heads, seq) table. */
 DEVICE int64_t statistics_at(const Op &op, const Head &head) {
-    return (head.row / op.seq * op.heads + head.index) * op.seq;
+    return (head.row / op.attention.seq * op.attention.heads + head.index) * op.attention.seq;
 }
 
 template <class Format>
 __global__ static void __launch_bounds__(MOST_THREADS) attention(const Op op) {
     const View &qkv = op.attention.qkv;
     Head head = head_open(op, qkv);
-    int position = (int)(head.row % op.seq);
+    int position = (int)(head.row % op.attention.seq);
     float log_sum = attend<Format>(op, head, qkv, qkv, KEYS, head.row - position, position + 1);
     if (threadIdx.x == 0) ((float *)op.attention.log_sums.data)[statistics_at(op, head) + position] = log_sum;
 }
 
-#define FOR_HEAD_SIZE(kernel, op, qkv) FOR_FORMAT(kernel, (qkv).dtype, (qkv).cols / 3 / (op)->heads)
+#define FOR_HEAD_SIZE(kernel, op, qkv) FOR_FORMAT(kernel, (qkv).dtype, (qkv).cols / 3 / (op)->attention.heads)
 
 cudaError_t cuda_attention(const Op *op, cudaStream_t stream) {
     return launch(FOR_HEAD_SIZE(attention, op, op->attention.qkv), head_grid(op, op->attention.qkv), stream, *op);
@@ -130,38 +131,37 @@ cudaError_t cuda_attention(const Op *op, cudaStream_t stream) {
 
 template <class Format>
 __global__ static void __launch_bounds__(MOST_THREADS) store_in_cache(const Op op) {
-    int32_t place = ((const int32_t *)op.cached.places.data)[blockIdx.x];
-    for (int64_t col = threadIdx.x * PACK; place != NO_PLACE && col < op.cached.cache.cols; col += blockDim.x * PACK)
-        store<Format>(op.cached.cache, place, col, load<Format>(op.cached.qkv, blockIdx.x, op.out.cols + col));
+    int32_t place = ((const int32_t *)op.attention.places.data)[blockIdx.x];
+    for (int64_t col = threadIdx.x * PACK; place != NO_PLACE && col < op.attention.cache.cols; col += blockDim.x * PACK)
+        store<Format>(op.attention.cache, place, col, load<Format>(op.attention.qkv, blockIdx.x, op.out.cols + col));
 }
 
 template <class Format>
 __global__ static void __launch_bounds__(MOST_THREADS) cached_attention(const Op op) {
-    Head head = head_open(op, op.cached.qkv);
-    int32_t place = ((const int32_t *)op.cached.places.data)[head.row],
-            length = place == NO_PLACE ? 0 : place % op.seq + 1;
-    attend<Format>(op, head, op.cached.qkv, op.cached.cache, 0, place + 1 - length, length);
+    Head head = head_open(op, op.attention.qkv);
+    int32_t place = ((const int32_t *)op.attention.places.data)[head.row],
+            length = place == NO_PLACE ? 0 : place % op.attention.seq + 1;
+    attend<Format>(op, head, op.attention.qkv, op.attention.cache, 0, place + 1 - length, length);
 }
 
 cudaError_t cuda_cached_attention(const Op *op, cudaStream_t stream) {
-    const View &qkv = op->cached.qkv;
+    const View &qkv = op->attention.qkv;
     cudaError_t error = launch(FOR_HEAD_SIZE(store_in_cache, op, qkv),
-                               {qkv.rows, threads_for(op->cached.cache.cols, MOST_THREADS), 0}, stream, *op);
+                               {qkv.rows, threads_for(op->attention.cache.cols, MOST_THREADS), 0}, stream, *op);
     return error ? error : launch(FOR_HEAD_SIZE(cached_attention, op, qkv), head_grid(op, qkv), stream, *op);
 }
 
 /* The row as a query. It also leaves d_mixed . mixed in the scratch, for the next kernel. */
 template <class Format>
 __global__ static void __launch_bounds__(MOST_THREADS) queries_backward(const Op op) {
-    const View &qkv = op.attention_backward.qkv;
+    const View &qkv = op.attention.qkv;
     Head head = head_open(op, qkv);
-    int position = (int)(head.row % op.seq);
+    int position = (int)(head.row % op.attention.seq);
     int64_t first = head.row - position, at = statistics_at(op, head) + position;
     hold(head, head.vectors[0], lines_of<Format>(head, qkv, QUERIES, head.row));
-    hold(head, head.vectors[1], lines_of<Format>(head, op.attention_backward.d_mixed, 0, head.row));
-    float log_sum = ((const float *)op.attention_backward.log_sums.data)[at];
-    float expected =
-        dot<Format>(head, head.vectors[1], lines_of<Format>(head, op.attention_backward.mixed, 0, head.row), 0);
+    hold(head, head.vectors[1], lines_of<Format>(head, op.attention.d_mixed, 0, head.row));
+    float log_sum = ((const float *)op.attention.log_sums.data)[at];
+    float expected = dot<Format>(head, head.vectors[1], lines_of<Format>(head, op.attention.mixed, 0, head.row), 0);
     if (threadIdx.x == 0) ((float *)op.scratch.data)[at] = expected;
     for (int start = 0; start <= position; start += blockDim.x) {
         int key = start + threadIdx.x;
@@ -179,35 +179,34 @@ __global__ static void __launch_bounds__(MOST_THREADS) queries_backward(const Op
 /* The row as a key and a value, for the queries from it on. */
 template <class Format>
 __global__ static void __launch_bounds__(MOST_THREADS) keys_backward(const Op op) {
-    const View &qkv = op.attention_backward.qkv;
+    const View &qkv = op.attention.qkv;
     Head head = head_open(op, qkv);
-    int position = (int)(head.row % op.seq);
-    const float *log_sums = (const float *)op.attention_backward.log_sums.data + statistics_at(op, head);
+    int position = (int)(head.row % op.attention.seq);
+    const float *log_sums = (const float *)op.attention.log_sums.data + statistics_at(op, head);
     const float *expected = (const float *)op.scratch.data + statistics_at(op, head);
     Lines<typename Format::Element> queries = lines_of<Format>(head, qkv, QUERIES, head.row - position);
-    Lines<typename Format::Element> d_mixed =
-        lines_of<Format>(head, op.attention_backward.d_mixed, 0, head.row - position);
+    Lines<typename Format::Element> d_mixed = lines_of<Format>(head, op.attention.d_mixed, 0, head.row - position);
     hold(head, head.vectors[0], lines_of<Format>(head, qkv, KEYS, head.row));
     hold(head, head.vectors[1], lines_of<Format>(head, qkv, VALUES, head.row));
-    for (int start = position; start < op.seq; start += blockDim.x) {
+    for (int start = position; start < op.attention.seq; start += blockDim.x) {
         int query = start + threadIdx.x;
         float probability = 0, d_score = 0;
-        if (query < op.seq) {
+        if (query < op.attention.seq) {
             probability =
                 exponential(head.scale * dot<Format>(head, head.vectors[0], queries, query) - log_sums[query]);
             d_score = probability * (dot<Format>(head, head.vectors[1], d_mixed, query) - expected[query]);
         }
-        add_weighted(head, 0, 1, d_score, queries, start, op.seq);
-        add_weighted(head, 1, 1, probability, d_mixed, start, op.seq);
+        add_weighted(head, 0, 1, d_score, queries, start, op.attention.seq);
+        add_weighted(head, 1, 1, probability, d_mixed, start, op.attention.seq);
     }
     write_sums(head, 0, head.scale, lines_of<Format>(head, op.out, KEYS, head.row));
     write_sums(head, 1, 1, lines_of<Format>(head, op.out, VALUES, head.row));
 }
 
-size_t cuda_attention_backward_scratch(const Op *op) { return view_bytes(op->attention_backward.log_sums); }
+size_t cuda_attention_backward_scratch(const Op *op) { return view_bytes(op->attention.log_sums); }
 
 cudaError_t cuda_attention_backward(const Op *op, cudaStream_t stream) {
-    const View &qkv = op->attention_backward.qkv;
+    const View &qkv = op->attention.qkv;
     cudaError_t error = launch(FOR_HEAD_SIZE(queries_backward, op, qkv), head_grid(op, qkv), stream, *op);
     return error ? error : launch(FOR_HEAD_SIZE(keys_backward, op, qkv), head_grid(op, qkv), stream, *op);
 }

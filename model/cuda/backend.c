@@ -5,7 +5,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "model/cuda/context.h"
+#include "model/cuda/executable.h"
+#include "model/cuda/implementations.h"
 
 #define LIBRARY_RESERVE ((size_t)768 << 20) /* for graphs, and the kernels that load later */
 
@@ -121,8 +122,21 @@ static Status start(Cuda *cuda, int index, const struct cudaDeviceProp *properti
 }
 
 static Status open_cuda(Device **device, bool *present) {
-    static const Backend backend = {close_cuda, available,    allocate,  release,     upload,      download, post,
-                                    collect,    cuda_prepare, cuda_bind, cuda_launch, cuda_unbind, pin,      unpin};
+    static const Backend backend = {.close = close_cuda,
+                                    .available = available,
+                                    .allocate = allocate,
+                                    .release = release,
+                                    .upload = upload,
+                                    .download = download,
+                                    .post = post,
+                                    .collect = collect,
+                                    .implementation = cuda_implementation,
+                                    .scratch_bytes = cuda_scratch_bytes,
+                                    .bind = cuda_bind,
+                                    .launch = cuda_launch,
+                                    .unbind = cuda_unbind,
+                                    .pin = pin,
+                                    .unpin = unpin};
     struct cudaDeviceProp properties;
     int count;
     TRY_CUDA(cudaGetDeviceCount(&count));
@@ -133,8 +147,10 @@ static Status open_cuda(Device **device, bool *present) {
     *present = true;
 
     Cuda *cuda = memory_zeroed(1, sizeof *cuda);
-    cuda->device =
-        (Device){&backend, DEVICE_CUDA, .peak_flops = peak_flops(properties.name), .has_fp8 = generation >= 89};
+    cuda->device = (Device){.backend = &backend,
+                            .kind = DEVICE_CUDA,
+                            .peak_flops = peak_flops(properties.name),
+                            .has_fp8 = generation >= 89};
     snprintf(cuda->device.name, sizeof cuda->device.name, "%s (sm_%d)", properties.name, generation);
     Status status = start(cuda, index, &properties);
     if (status == OK) *device = &cuda->device;

@@ -44,10 +44,12 @@ Status collective_open(Collective **handle, cudaStream_t stream) {
     AUTO(device_free_at) void *zeros = NULL;
     View floats = view_dense(SPACE_IO, 0, F32, 1, WARM_UP_FLOATS);
     TRY_CUDA(cudaMalloc(&zeros, view_bytes(floats)));
-    TRY_CUDA(cudaMemsetAsync(floats.data = zeros, 0, view_bytes(floats), stream));
+    floats.data = zeros;
+    TRY_CUDA(cudaMemsetAsync(zeros, 0, view_bytes(floats), stream));
     const CollectiveKind kinds[] = {ALL_REDUCE_SUM_FLOATS, REDUCE_SUM_FLOATS, BROADCAST_BYTES};
     for (int i = 0; i < COUNT_OF(kinds); i++)
-        TRY(collective_run(collective, &(Op){OP_COLLECTIVE, .out = floats, .collective = kinds[i]}, 1, stream));
+        TRY(collective_run(collective, &(Op){.kind = OP_COLLECTIVE, .out = floats, .collective = {.kind = kinds[i]}}, 1,
+                           stream));
     TRY_CUDA(cudaStreamSynchronize(stream));
     return OK;
 }
@@ -63,12 +65,12 @@ static Status add_to_group(Collective *collective, const Op *op, cudaStream_t st
     void *values = op->out.data;
     size_t count = op_collective_count(op);
     ncclComm_t all = collective->communicator;
-    ncclDataType_t type = op->collective == ALL_REDUCE_SUM_DOUBLES ? ncclDouble : ncclFloat;
-    ncclRedOp_t how = op->collective == ALL_REDUCE_MAX_FLOATS ? ncclMax : ncclSum;
-    if (op->collective == BROADCAST_BYTES)
-        TRY_NCCL(ncclBroadcast(values, values, count, ncclChar, op->owner, all, stream));
-    else if (op->collective == REDUCE_SUM_FLOATS)
-        TRY_NCCL(ncclReduce(values, values, count, type, how, op->owner, all, stream));
+    ncclDataType_t type = op->collective.kind == ALL_REDUCE_SUM_DOUBLES ? ncclDouble : ncclFloat;
+    ncclRedOp_t how = op->collective.kind == ALL_REDUCE_MAX_FLOATS ? ncclMax : ncclSum;
+    if (op->collective.kind == BROADCAST_BYTES)
+        TRY_NCCL(ncclBroadcast(values, values, count, ncclChar, op->collective.owner, all, stream));
+    else if (op->collective.kind == REDUCE_SUM_FLOATS)
+        TRY_NCCL(ncclReduce(values, values, count, type, how, op->collective.owner, all, stream));
     else
         TRY_NCCL(ncclAllReduce(values, values, count, type, how, all, stream));
     return OK;

@@ -28,9 +28,3 @@ typedef struct {
     Attention *attentions; /* growable array, one for each shape met */
     bool told_of_slow_attention;
 } Cuda;
-
-/* executable.c: the part of the Backend that turns ops into CUDA graphs. */
-Status cuda_prepare(Device *device, const Op *op, size_t *scratch_bytes);
-Status cuda_bind(Device *device, const Op *ops, int count, void **executable);
-Status cuda_launch(Device *device, void *executable);
-void cuda_unbind(Device *device, void *executable);

@@ -9,11 +9,10 @@ typedef struct {
     FlashShape shape;
 } Flash;
 
-static View qkv_of(const Op *op) { return op->kind == OP_ATTENTION ? op->attention.qkv : op->attention_backward.qkv; }
-
 FlashShape flash_shape(const Op *op) {
-    View qkv = qkv_of(op);
-    return (FlashShape){qkv.rows / op->seq, op->seq, op->heads, qkv.cols / 3 / op->heads, op->kind != OP_ATTENTION};
+    View qkv = op->attention.qkv;
+    return (FlashShape){qkv.rows / op->attention.seq, op->attention.seq, op->attention.heads,
+                        qkv.cols / 3 / op->attention.heads, op->kind != OP_ATTENTION};
 }
 
 /* (B, H, T, D), or (B, H, D, T) if flipped, lying in (B, T, 3, H, D) or for the mixed values in (B, T, H, D). */
@@ -111,7 +110,7 @@ Status flash_compile(Graph *graph, FlashShape shape) {
 
 /* The scratch holds cuDNN's workspace, then the backward's number for each query. */
 size_t flash_scratch(const Graph *graph, const Op *op) {
-    size_t per_query = op->kind == OP_ATTENTION ? 0 : view_bytes(op->attention_backward.log_sums);
+    size_t per_query = op->kind == OP_ATTENTION ? 0 : view_bytes(op->attention.log_sums);
     return round_up(graph->workspace_bytes + 1, SCRATCH_ALIGNMENT) + per_query;
 }
 
@@ -120,12 +119,12 @@ Status flash_run(Graph *graph, const Op *op) {
     float scale = 1 / sqrtf((float)shape.size), minus_infinity = -INFINITY, one = 1;
     void *pointers[SLOTS] = {[SCALE] = &scale, [MINUS_INFINITY] = &minus_infinity, [ONE] = &one};
     for (int part = 0; part < 3; part++) {
-        pointers[Q + part] = (uint16_t *)qkv_of(op).data + part * shape.heads * shape.size;
+        pointers[Q + part] = (uint16_t *)op->attention.qkv.data + part * shape.heads * shape.size;
         if (shape.backward) pointers[D_Q + part] = (uint16_t *)op->out.data + part * shape.heads * shape.size;
     }
-    pointers[MIXED] = shape.backward ? op->attention_backward.mixed.data : op->out.data;
-    pointers[LOG_SUMS] = shape.backward ? op->attention_backward.log_sums.data : op->attention.log_sums.data;
-    pointers[D_MIXED] = op->attention_backward.d_mixed.data;
+    pointers[MIXED] = shape.backward ? op->attention.mixed.data : op->out.data;
+    pointers[LOG_SUMS] = op->attention.log_sums.data;
+    pointers[D_MIXED] = op->attention.d_mixed.data;
     pointers[EXPECTED] = (char *)op->scratch.data + round_up(graph->workspace_bytes + 1, SCRATCH_ALIGNMENT);
     return graph_run(graph, pointers, op->scratch.data);
 }

@@ -1,4 +1,4 @@
-/* Lets a kernel write its output as fp8 in the same pass: as it lies, transposed, or both, noting the largest
+/* Lets a kernel write its output as fp8 in the same pass: plain, transposed, or both, noting the largest
  * magnitude. For the transposed copy a thread keeps its own eight columns of TILE_ROWS rows in shared memory, so it
  * needs no barrier, and then writes each column as one whole 32-byte sector. */
 #pragma once
@@ -16,7 +16,8 @@ constexpr bool CASTS_TO_FP8 = false;
 template <>
 constexpr bool CASTS_TO_FP8<Bf16ToFp8> = true;
 
-#define FOR_OUTPUT(kernel, op, in) ((op)->scale.data ? kernel<Bf16ToFp8> : FOR_FORMAT(kernel, (in).dtype, (in).cols))
+#define FOR_OUTPUT(kernel, copies, in)                                                                                 \
+    ((copies).scale.data ? kernel<Bf16ToFp8> : FOR_FORMAT(kernel, (in).dtype, (in).cols))
 
 struct Fp8Caster {
     float multiplier, largest;
@@ -61,37 +62,38 @@ DEVICE uint2 to_fp8(const Pack &pack, float multiplier) {
     return uint2{pairs[0] | pairs[1] << 16, pairs[2] | pairs[3] << 16};
 }
 
-DEVICE Fp8Caster caster_open(const Op &op) {
-    return {op.scale.data ? 1 / ((const Fp8Scale *)op.scale.data)->inverse : 0, 0};
+DEVICE Fp8Caster caster_open(const Fp8Copies &copies) {
+    return {copies.scale.data ? 1 / ((const Fp8Scale *)copies.scale.data)->inverse : 0, 0};
 }
 
-DEVICE void cast_to_fp8(const Op &op, Fp8Caster &caster, int64_t row, int64_t col, const Pack &pack) {
-    if (col >= larger(op.fp8.cols, op.fp8_transposed.rows)) return;
+DEVICE void cast_to_fp8(const Fp8Copies &copies, Fp8Caster &caster, int64_t row, int64_t col, const Pack &pack) {
+    if (col >= larger(copies.plain.cols, copies.transposed.rows)) return;
     UNROLLED (i, PACK) caster.largest = fmaxf(caster.largest, fabsf(pack.at[i]));
-    bool gradient = op.fp8.dtype == E5M2 || op.fp8_transposed.dtype == E5M2;
+    bool gradient = copies.plain.dtype == E5M2 || copies.transposed.dtype == E5M2;
     uint2 bytes = gradient ? to_fp8<__NV_E5M2>(pack, caster.multiplier) : to_fp8<__NV_E4M3>(pack, caster.multiplier);
-    if (op.fp8.data) *(uint2 *)(line_of<uint8_t>(op.fp8, row) + col) = bytes;
-    if (op.fp8_transposed.data) tile_put(row, bytes);
+    if (copies.plain.data) *(uint2 *)(line_of<uint8_t>(copies.plain, row) + col) = bytes;
+    if (copies.transposed.data) tile_put(row, bytes);
 }
 
 /* Writes a pack to each form of the output that the op has. */
 template <class Format>
-DEVICE void emit(const Op &op, Fp8Caster &caster, int64_t row, int64_t col, const Pack &pack) {
-    store<Format>(op.out, row, col, pack);
-    if (CASTS_TO_FP8<Format>) cast_to_fp8(op, caster, row, col, pack);
+DEVICE void emit(const View &out, const Fp8Copies &copies, Fp8Caster &caster, int64_t row, int64_t col,
+                 const Pack &pack) {
+    store<Format>(out, row, col, pack);
+    if (CASTS_TO_FP8<Format>) cast_to_fp8(copies, caster, row, col, pack);
 }
 
 /* Every thread of the block calls one of these last. */
 template <class Format>
-DEVICE void caster_close(const Op &op, const Fp8Caster &caster) {
+DEVICE void caster_close(const Fp8Copies &copies, const Fp8Caster &caster) {
     if (!CASTS_TO_FP8<Format>) return;
-    unsigned largest = __float_as_uint(warp_reduce<MAXIMUM>(caster.largest)),
-             *seen = &((Fp8Scale *)op.scale.data)->seen;
+    unsigned largest = __float_as_uint(warp_reduce<MAXIMUM>(caster.largest));
+    unsigned *seen = &((Fp8Scale *)copies.scale.data)->seen;
     if (threadIdx.x % WARP == 0 && largest > *seen) atomicMax(seen, largest); /* a maximum has no order */
 }
 
 template <class Format>
-DEVICE void caster_close_tile(const Op &op, const Fp8Caster &caster, int64_t first_row, int64_t col) {
-    if (CASTS_TO_FP8<Format>) tile_write(op.fp8_transposed, first_row, col);
-    caster_close<Format>(op, caster);
+DEVICE void caster_close_tile(const Fp8Copies &copies, const Fp8Caster &caster, int64_t first_row, int64_t col) {
+    if (CASTS_TO_FP8<Format>) tile_write(copies.transposed, first_row, col);
+    caster_close<Format>(copies, caster);
 }

@@ -18,11 +18,10 @@ DEVICE void set_number(const View &view, int64_t row, int64_t col, float value) 
 }
 
 __global__ static void __launch_bounds__(THREADS) smooth(const Op op) {
-    View in = op.smooth.in;
-    in.data = (char *)in.data + blockIdx.x / in.rows * in.batch_stride * (in.dtype == F32 ? 4 : 2);
+    const View &in = op.smooth.in;
     float inverse = op.smooth.step.data ? 1 / number_at(op.smooth.step, 0, 0) : 1, sum = 0;
     for (int64_t col = threadIdx.x; col < op.out.cols; col += THREADS) {
-        float value = number_at(in, blockIdx.x % in.rows, col);
+        float value = number_at(in, blockIdx.x, col);
         set_number(op.out, blockIdx.x, col, value * number_at(op.smooth.scales, 0, col) * inverse);
         sum += value * number_at(op.smooth.offsets, 0, col);
     }
@@ -40,7 +39,7 @@ DEVICE void finish(const Op &op, int64_t row, int64_t col, float sum) {
         number_at(op.matmul.b_scale, 0, col) * (op.matmul.a_scale.data ? number_at(op.matmul.a_scale, 0, 0) : 1);
     float value = sum * scale + number_at(op.matmul.row_offsets, row, 0) + number_at(op.matmul.bias, 0, col) +
                   number_at(op.matmul.addend, row, col);
-    set_number(op.out, row, col, op.transform == MAP_GELU ? gelu(value) : value);
+    set_number(op.out, row, col, op.matmul.gelu ? gelu(value) : value);
 }
 
 /* A warp has one output channel of a few rows. */

@@ -1,12 +1,13 @@
 #include "model/cuda/int8_library.h"
 
 #include "model/cuda/kernels.h"
+#include "model/plan.h"
 
 enum { FEW_ROWS = 16, GROUP = 16 /* cuBLASLt's integer matmuls need whole groups of so many bytes */ };
 
 bool int8_uses_library(const Op *op) {
     bool fits = op->matmul.a.dtype != I8 || (op->matmul.a.cols | op->out.cols | op->matmul.b.col_stride) % GROUP == 0;
-    return op->kind == OP_MATMUL_INT8 && op->out.rows > FEW_ROWS && !op->matmul.row_offsets.buffer && fits;
+    return op->out.rows > FEW_ROWS && !op->matmul.row_offsets.buffer && fits;
 }
 
 /* What the scratch holds: the integer sums, or the weights widened. */
@@ -17,15 +18,16 @@ static View intermediate(const Op *op) {
     return view;
 }
 
-size_t int8_library_scratch(const Op *op) { return int8_uses_library(op) ? view_bytes(intermediate(op)) : 0; }
+size_t int8_library_scratch(const Op *op) { return view_bytes(intermediate(op)); }
 
 /* The op as cuBLASLt gets it. */
 static Op library_matmul(const Op *op) {
     View between = intermediate(op);
-    if (between.dtype == I32)
-        return (Op){OP_MATMUL, .out = between, .matmul = {op->matmul.a, op->matmul.b}, .batch = 1, .alpha = 1};
+    if (between.dtype == I32) return op_matmul(between, op->matmul.a, op->matmul.b);
     Op matmul = *op;
-    matmul.kind = OP_MATMUL, matmul.matmul.b = view_transposed(between), matmul.matmul.b_scale = (View){0};
+    matmul.kind = OP_MATMUL;
+    matmul.matmul.b = view_transposed(between);
+    matmul.matmul.b_scale = (View){0};
     return matmul;
 }
 

@@ -51,7 +51,7 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op) {
     const View &in = op.norm.in;
     int64_t first = (int64_t)blockIdx.x * tile_rows, col = threadIdx.x * PACK;
     Pack gain = load<Format>(op.norm.gain, 0, col), bias = load<Format>(op.norm.bias, 0, col);
-    Fp8Caster caster = caster_open(op);
+    Fp8Caster caster = caster_open(op.norm.fp8);
     float share = 1 / (float)in.cols;
     for (int64_t row = first; row < first + tile_rows; row += TOGETHER) {
         typename Format::Raw raw[TOGETHER];
@@ -67,22 +67,23 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op) {
             }
         block_reduce_each<SUM>(squares);
         UNROLLED (r, TOGETHER) {
-            float mean = sums[r] * share, inverse = rsqrtf(squares[r] * share + op.epsilon);
+            float mean = sums[r] * share, inverse = rsqrtf(squares[r] * share + op.norm.epsilon);
             Pack out = Format::widen(raw[r]);
             UNROLLED (i, PACK) out.at[i] = (out.at[i] - mean) * inverse * gain.at[i] + bias.at[i];
-            emit<Format>(op, caster, row + r, col, out);
+            emit<Format>(op.out, op.norm.fp8, caster, row + r, col, out);
             if (threadIdx.x == 0 && row + r < op.norm.stats.rows)
                 ((float2 *)op.norm.stats.data)[row + r] = float2{mean, inverse};
         }
     }
-    caster_close_tile<Format>(op, caster, first, col);
+    caster_close_tile<Format>(op.norm.fp8, caster, first, col);
 }
 
 cudaError_t cuda_norm(const Op *op, cudaStream_t stream) {
     const View &in = op->norm.in;
-    int tile_rows = op->scale.data ? (int)TILE_ROWS : (int)TOGETHER, threads = threads_for(in.cols, NORM_THREADS);
-    Grid grid = {divide_up(in.rows, tile_rows), threads, tile_bytes(op->fp8_transposed, threads)};
-    return launch(FOR_OUTPUT(norm, op, in), grid, stream, *op);
+    int tile_rows = op->norm.fp8.scale.data ? (int)TILE_ROWS : (int)TOGETHER,
+        threads = threads_for(in.cols, NORM_THREADS);
+    Grid grid = {divide_up(in.rows, tile_rows), threads, tile_bytes(op->norm.fp8.transposed, threads)};
+    return launch(FOR_OUTPUT(norm, op->norm.fp8, in), grid, stream, *op);
 }
 
 template <class Format>
@@ -91,7 +92,7 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm_backward(const Op op
     const View &in = op.norm_backward.in;
     int64_t first = (int64_t)blockIdx.x * TILE_ROWS, col = threadIdx.x * PACK;
     Pack gain = load<Format>(op.norm_backward.gain, 0, col), d_gain = {}, d_bias = {}, column_sums = {};
-    Fp8Caster caster = caster_open(op);
+    Fp8Caster caster = caster_open(op.norm_backward.fp8);
     float share = 1 / (float)in.cols;
     for (int64_t row = first; row < smaller(first + TILE_ROWS, in.rows); row += ROWS) {
         typename Format::Raw x[ROWS], d_out[ROWS], d_residual[ROWS];
@@ -121,13 +122,13 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm_backward(const Op op
                                             share * (along[2 * r] + normed * along[2 * r + 1]));
                 column_sums.at[i] += d_in.at[i];
             }
-            emit<Format>(op, caster, row + r, col, d_in);
+            emit<Format>(op.out, op.norm_backward.fp8, caster, row + r, col, d_in);
         }
     }
     write_partials(op, 3 * (int64_t)blockIdx.x, col, in.cols, d_gain);
     write_partials(op, 3 * (int64_t)blockIdx.x + 1, col, in.cols, d_bias);
     write_partials(op, 3 * (int64_t)blockIdx.x + 2, col, in.cols, column_sums);
-    caster_close_tile<Format>(op, caster, first, col);
+    caster_close_tile<Format>(op.norm_backward.fp8, caster, first, col);
 }
 
 size_t cuda_norm_backward_scratch(const Op *op) { return partials_bytes(op->norm_backward.in, 3); }
@@ -135,10 +136,10 @@ size_t cuda_norm_backward_scratch(const Op *op) { return partials_bytes(op->norm
 cudaError_t cuda_norm_backward(const Op *op, cudaStream_t stream) {
     const View &in = op->norm_backward.in;
     int threads = threads_for(in.cols, NORM_THREADS);
-    Grid grid = {divide_up(in.rows, TILE_ROWS), threads, tile_bytes(op->fp8_transposed, threads)};
+    Grid grid = {divide_up(in.rows, TILE_ROWS), threads, tile_bytes(op->norm_backward.fp8.transposed, threads)};
     Totals totals = {{(float *)op->norm_backward.d_gain.data, (float *)op->norm_backward.d_bias.data,
                       (float *)op->norm_backward.column_sums.data}};
-    cudaError_t error = launch(FOR_OUTPUT(norm_backward, op, in), grid, stream, *op);
+    cudaError_t error = launch(FOR_OUTPUT(norm_backward, op->norm_backward.fp8, in), grid, stream, *op);
     return error ? error : finish_sums(op, in, 3, totals, stream);
 }
 
@@ -158,25 +159,26 @@ template <class Format>
 __global__ static void __launch_bounds__(MAP_THREADS) map(const Op op, int across) {
     const View &in = op.map.in;
     int64_t first = tile_first_row(across), col = tile_col(across);
-    Fp8Caster caster = caster_open(op);
+    Fp8Caster caster = caster_open(op.map.fp8);
     Pack sums = {};
     for (int64_t row = first; row < smaller(first + TILE_ROWS, in.rows); row += TOGETHER) {
         typename Format::Raw raw[TOGETHER], before_gelu[TOGETHER];
-        UNROLLED (r, TOGETHER)
-            raw[r] = load_raw<Format>(in, row + r, col),
+        UNROLLED (r, TOGETHER) {
+            raw[r] = load_raw<Format>(in, row + r, col);
             before_gelu[r] = load_raw<Format>(op.map.before_gelu, row + r, col);
+        }
         UNROLLED (r, TOGETHER) {
             Pack out = Format::widen(raw[r]);
-            if (op.transform == MAP_GELU)
+            if (op.map.transform == MAP_GELU)
                 UNROLLED (i, PACK) out.at[i] = gelu(out.at[i]);
-            if (op.transform == MAP_GELU_BACKWARD)
+            if (op.map.transform == MAP_GELU_BACKWARD)
                 UNROLLED (i, PACK) out.at[i] *= gelu_slope(Format::widen(before_gelu[r]).at[i]);
             UNROLLED (i, PACK) sums.at[i] += out.at[i];
-            emit<Format>(op, caster, row + r, col, out);
+            emit<Format>(op.out, op.map.fp8, caster, row + r, col, out);
         }
     }
     if (op.map.column_sums.data) write_partials(op, first / TILE_ROWS, col, in.cols, sums);
-    caster_close_tile<Format>(op, caster, first, col);
+    caster_close_tile<Format>(op.map.fp8, caster, first, col);
 }
 
 size_t cuda_map_scratch(const Op *op) { return op->map.column_sums.buffer ? partials_bytes(op->map.in, 1) : 0; }
@@ -185,8 +187,23 @@ cudaError_t cuda_map(const Op *op, cudaStream_t stream) {
     const View &in = op->map.in;
     float *total = (float *)op->map.column_sums.data;
     cudaError_t error =
-        launch(FOR_OUTPUT(map, op, in), map_grid(in, op->fp8_transposed), stream, *op, tiles_across(in));
+        launch(FOR_OUTPUT(map, op->map.fp8, in), map_grid(in, op->map.fp8.transposed), stream, *op, tiles_across(in));
     return error || !total ? error : finish_sums(op, in, 1, Totals{{total}}, stream);
+}
+
+template <class Format>
+__global__ static void __launch_bounds__(MAP_THREADS) add(const View out, const AddOp op, int across) {
+    int64_t first = tile_first_row(across), col = tile_col(across);
+    for (int64_t row = first; row < smaller(first + TILE_ROWS, out.rows); row++) {
+        Pack sum = load<Format>(op.base, row, col), in = load<Format>(op.in, row, col);
+        UNROLLED (i, PACK) sum.at[i] += op.factor * in.at[i];
+        store<Format>(out, row, col, sum);
+    }
+}
+
+cudaError_t cuda_add(const Op *op, cudaStream_t stream) {
+    const View &out = op->out;
+    return launch(FOR_FORMAT(add, out.dtype, out.cols), map_grid(out, View{}), stream, out, op->add, tiles_across(out));
 }
 
 __global__ static void __launch_bounds__(MAP_THREADS) transpose(const View in, const View out, int across) {

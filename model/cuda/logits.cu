@@ -37,7 +37,7 @@ __global__ static void __launch_bounds__(LOSS_THREADS, 2) cross_entropy(const Op
             int col = start + k * stride;
             if (col >= cols) continue;
             if (stashes) stash[col / PACK] = raw[k];
-            Pack values = live_logits<Format>(raw[k], col, op.vocab);
+            Pack values = live_logits<Format>(raw[k], col, op.cross_entropy.vocab);
             float before = most;
             UNROLLED (i, PACK) most = fmaxf(most, values.at[i]);
             sum *= exponential(before - most);
@@ -47,27 +47,27 @@ __global__ static void __launch_bounds__(LOSS_THREADS, 2) cross_entropy(const Op
     float row_most = block_reduce<MAXIMUM>(most), row_sum = block_reduce<SUM>(sum * exponential(most - row_most));
     if (threadIdx.x == 0)
         ((float *)op.cross_entropy.losses.data)[row] = target < 0 ? 0 : logf(row_sum) + (row_most - target_logit);
-    if (!op.out.data && !op.fp8.data) return;
+    if (!op.out.data && !op.cross_entropy.fp8.plain.data) return;
 
-    Fp8Caster caster = caster_open(op);
-    float weight = target < 0 ? 0 : op.alpha / row_sum;
+    Fp8Caster caster = caster_open(op.cross_entropy.fp8);
+    float weight = target < 0 ? 0 : op.cross_entropy.gradient_factor / row_sum;
     for (int col = threadIdx.x * PACK; col < cols; col += stride) {
-        Pack gradient =
-            live_logits<Format>(stashes ? stash[col / PACK] : load_raw<Format>(logits, row, col), col, op.vocab);
+        Pack gradient = live_logits<Format>(stashes ? stash[col / PACK] : load_raw<Format>(logits, row, col), col,
+                                            op.cross_entropy.vocab);
         UNROLLED (i, PACK) gradient.at[i] = weight * exponential(gradient.at[i] - row_most);
         if (col == (target & -PACK))
-            UNROLLED (i, PACK) gradient.at[i] -= col + i == target ? op.alpha : 0;
-        emit<Format>(op, caster, row, col, gradient);
+            UNROLLED (i, PACK) gradient.at[i] -= col + i == target ? op.cross_entropy.gradient_factor : 0;
+        emit<Format>(op.out, op.cross_entropy.fp8, caster, row, col, gradient);
     }
-    caster_close<Format>(op, caster);
+    caster_close<Format>(op.cross_entropy.fp8, caster);
 }
 
 cudaError_t cuda_cross_entropy(const Op *op, cudaStream_t stream) {
     const View &logits = op->cross_entropy.logits;
     size_t row_bytes = logits.cols * dtype_bytes(logits.dtype);
-    bool stashes = (op->out.data || op->fp8.data) && row_bytes <= STASH_BYTES;
+    bool stashes = (op->out.data || op->cross_entropy.fp8.plain.data) && row_bytes <= STASH_BYTES;
     Grid grid = {logits.rows, threads_for(divide_up(logits.cols, IN_FLIGHT), LOSS_THREADS), stashes ? row_bytes : 0};
-    return launch(FOR_OUTPUT(cross_entropy, op, logits), grid, stream, *op, stashes);
+    return launch(FOR_OUTPUT(cross_entropy, op->cross_entropy.fp8, logits), grid, stream, *op, stashes);
 }
 
 __global__ static void __launch_bounds__(1024)
@@ -81,7 +81,7 @@ __global__ static void __launch_bounds__(1024)
 cudaError_t cuda_add_loss(const Op *op, cudaStream_t stream) {
     const View &losses = op->add_loss.losses;
     return launch(add_loss, {1, threads_for(losses.rows, 1024), 0}, stream, (const float *)losses.data, losses.rows,
-                  op->alpha, (UpdateState *)op->add_loss.state.data);
+                  op->add_loss.factor, (UpdateState *)op->add_loss.state.data);
 }
 
 /* ---- Choosing a token. A thread keeps to its own ids, so only the reductions need barriers. ---- */
@@ -99,8 +99,8 @@ DEVICE float weight_from(const float *scores, int vocab, bool by_probability, ui
 }
 
 DEVICE int32_t choose(const Op &op, float *scores, uint64_t stream, int position) {
-    const Choice choice = op.choice;
-    int vocab = op.vocab;
+    const Choice choice = op.pick.choice;
+    int vocab = op.pick.vocab;
     float most = -INFINITY;
     OWN_IDS (id, vocab) most = fabsf(scores[id]) < INFINITY ? fmaxf(most, scores[id]) : INFINITY;
     most = block_reduce<MAXIMUM>(most);
@@ -132,12 +132,12 @@ __global__ static void __launch_bounds__(PICK_THREADS) pick(const Op op) {
     int32_t *tokens = (int32_t *)op.pick.tokens.data, *place = (int32_t *)op.pick.places.data + blockIdx.x,
             token = NO_TOKEN;
     if (*place != NO_PLACE) {
-        int position = *place % op.seq;
+        int position = *place % op.pick.seq;
         const int32_t *history = tokens + *place - position;
         float *scores = line_of<float>(op.pick.logits, blockIdx.x),
               *spare = (float *)op.scratch.data + blockIdx.x * op.pick.logits.cols;
         /* In two passes, so that a token that the row has twice is penalised once. */
-        OWN_IDS (i, position + 1) spare[history[i]] = penalised(scores[history[i]], op.choice.repetition_penalty);
+        OWN_IDS (i, position + 1) spare[history[i]] = penalised(scores[history[i]], op.pick.choice.repetition_penalty);
         __syncthreads();
         OWN_IDS (i, position + 1) scores[history[i]] = spare[history[i]];
         __syncthreads();
@@ -145,11 +145,11 @@ __global__ static void __launch_bounds__(PICK_THREADS) pick(const Op op) {
     }
     if (threadIdx.x) return;
     ((int32_t *)op.out.data)[blockIdx.x] = token;
-    append_token(token, tokens, place, op.seq);
+    append_token(token, tokens, place, op.pick.seq);
 }
 
 size_t cuda_pick_scratch(const Op *op) { return view_bytes(op->pick.logits); }
 
 cudaError_t cuda_pick(const Op *op, cudaStream_t stream) {
-    return launch(pick, {op->out.rows, threads_for(op->vocab, PICK_THREADS), 0}, stream, *op);
+    return launch(pick, {op->out.rows, threads_for(op->pick.vocab, PICK_THREADS), 0}, stream, *op);
 }

@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "model/cuda/kernels.h"
-#include "model/plan.h"
+#include "model/op_table.h"
 
 enum { WORKSPACE_BYTES = 64 << 20, CANDIDATES = 8, BEST_ALIGNMENT = 256 };
 
@@ -16,7 +16,7 @@ enum { WORKSPACE_BYTES = 64 << 20, CANDIDATES = 8, BEST_ALIGNMENT = 256 };
 
 struct Chosen {
     Op like;
-    bool gelu_apart; /* there is no algorithm with the GELU in it, as for widths that are not multiples of 8 */
+    bool gelu_apart; /* a map does the GELU: there is no bias, the width is no multiple of 8, or no algorithm has it */
     cublasLtMatmulAlgo_t algorithm;
 };
 
@@ -67,9 +67,9 @@ static Status describe_matrix(View view, int32_t batch, cublasLtMatrixLayout_t *
 static Status describe_epilogue(const Op *op, cublasLtMatmulDesc_t matmul) {
     if (!op->matmul.bias.data) return OK;
     View kept = op->matmul.before_gelu;
-    cublasLtEpilogue_t epilogue = kept.data                   ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS
-                                  : op->transform == MAP_GELU ? CUBLASLT_EPILOGUE_GELU_BIAS
-                                                              : CUBLASLT_EPILOGUE_BIAS;
+    cublasLtEpilogue_t epilogue = kept.data         ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS
+                                  : op->matmul.gelu ? CUBLASLT_EPILOGUE_GELU_BIAS
+                                                    : CUBLASLT_EPILOGUE_BIAS;
     SET(matmul, EPILOGUE, epilogue);
     SET(matmul, BIAS_POINTER, op->matmul.bias.data);
     if (!kept.data) return OK;
@@ -96,20 +96,20 @@ static Status describe(const Op *op, Description *description) {
         SET(description->matmul, FAST_ACCUM, fast);
     }
     TRY(describe_epilogue(op, description->matmul));
-    TRY(describe_matrix(a, op->batch, &description->a));
-    TRY(describe_matrix(b, op->batch, &description->b));
-    TRY(describe_matrix(addend_of(op), op->batch, &description->c));
-    return describe_matrix(op->out, op->batch, &description->d);
+    TRY(describe_matrix(a, op->matmul.batch, &description->a));
+    TRY(describe_matrix(b, op->matmul.batch, &description->b));
+    TRY(describe_matrix(addend_of(op), op->matmul.batch, &description->c));
+    return describe_matrix(op->out, op->matmul.batch, &description->d);
 }
 
 Status matmuls_run_with(Matmuls *matmuls, const Op *op, const cublasLtMatmulAlgo_t *algorithm) {
     AUTO(description_close) Description it = {0};
     TRY(describe(op, &it));
     const int32_t one = 1; /* an integer matmul's factors are integers; its beta is 0 in either type */
-    const void *alpha = op->out.dtype == I32 ? (const void *)&one : &op->alpha;
+    const void *alpha = op->out.dtype == I32 ? (const void *)&one : &op->matmul.alpha;
     TRY_BLAS(cublasLtMatmul(matmuls->handle, it.matmul, alpha, op->matmul.b.data, it.a, op->matmul.a.data, it.b,
-                            &op->beta, addend_of(op).data, it.c, op->out.data, it.d, algorithm, matmuls->workspace,
-                            WORKSPACE_BYTES, matmuls->stream));
+                            &op->matmul.beta, addend_of(op).data, it.c, op->out.data, it.d, algorithm,
+                            matmuls->workspace, WORKSPACE_BYTES, matmuls->stream));
     return OK;
 }
 
@@ -141,13 +141,14 @@ static Status list_candidates(Matmuls *matmuls, const Op *op, cublasLtMatmulHeur
 }
 
 static bool alike(const Op *a, const Op *b) {
-    for (const View *x = a->views, *y = b->views; x < a->views + OP_VIEWS; x++, y++) {
+    for (int i = 0; i < op_operand_count(a); i++) {
+        const View *x = op_operand(a, i), *y = op_operand(b, i);
         if (x->dtype != y->dtype || x->rows != y->rows || x->cols != y->cols || x->row_stride != y->row_stride ||
             x->col_stride != y->col_stride || x->batch_stride != y->batch_stride)
             return false;
         if (x->dtype != BYTES && alignment(*x) != alignment(*y)) return false;
     }
-    return a->batch == b->batch && a->transform == b->transform;
+    return a->matmul.batch == b->matmul.batch && a->matmul.gelu == b->matmul.gelu;
 }
 
 static const Chosen *find(const Matmuls *matmuls, const Op *op) {
@@ -160,8 +161,9 @@ Status matmuls_choose(Matmuls *matmuls, const Op *op) {
     if (find(matmuls, op)) return OK;
     cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
     int count = 0, best = 0;
-    if (op->transform != MAP_GELU || op->out.cols % 8 == 0) TRY(list_candidates(matmuls, op, candidates, &count));
-    bool gelu_apart = !count && op->transform == MAP_GELU;
+    bool has_epilogue = !op->matmul.gelu || (op->matmul.bias.data && op->out.cols % 8 == 0);
+    if (has_epilogue) TRY(list_candidates(matmuls, op, candidates, &count));
+    bool gelu_apart = !count && op->matmul.gelu;
     Op matmul = *op;
     if (gelu_apart) {
         op_split_gelu(&matmul);
@@ -172,7 +174,7 @@ Status matmuls_choose(Matmuls *matmuls, const Op *op) {
                     (long long)op->out.rows, (long long)op->matmul.a.cols, (long long)op->matmul.b.rows,
                     (long long)op->out.cols);
     TRY(matmuls_tune(matmuls, &matmul, candidates, count, &best));
-    arrput(matmuls->chosen, ((Chosen){*op, gelu_apart, candidates[best].algo}));
+    arrput(matmuls->chosen, ((Chosen){.like = *op, .gelu_apart = gelu_apart, .algorithm = candidates[best].algo}));
     return OK;
 }
 

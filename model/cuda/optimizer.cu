@@ -84,11 +84,11 @@ __global__ static void __launch_bounds__(THREADS) normalise(const Op op, int par
     }
 }
 
-size_t cuda_momentum_scratch(const Op *op) { return (size_t)op->batch * MATRIX_PARTS * sizeof(float); }
+size_t cuda_momentum_scratch(const Op *op) { return (size_t)op->momentum.batch * MATRIX_PARTS * sizeof(float); }
 
 cudaError_t cuda_momentum(const Op *op, cudaStream_t stream) {
     int parts = (int)smaller(divide_up(op->out.rows, 12), MATRIX_PARTS);
-    Grid grid = {(int64_t)op->batch * parts, THREADS, 0};
+    Grid grid = {(int64_t)op->momentum.batch * parts, THREADS, 0};
     bool wide = op->out.dtype == F32;
     cudaError_t error = launch(wide ? move_momentum<float> : move_momentum<__nv_bfloat16>, grid, stream, *op, parts);
     return error ? error : launch(wide ? normalise<float> : normalise<__nv_bfloat16>, grid, stream, *op, parts);
@@ -149,5 +149,5 @@ __global__ static void __launch_bounds__(THREADS) move_scales(Fp8Scale *scales, 
 }
 
 cudaError_t cuda_scales(const Op *op, cudaStream_t stream) {
-    return launch(move_scales, {1, THREADS, 0}, stream, (Fp8Scale *)op->out.data, op->out.rows, op->action);
+    return launch(move_scales, {1, THREADS, 0}, stream, (Fp8Scale *)op->out.data, op->out.rows, op->scales.action);
 }

@@ -21,7 +21,7 @@ __global__ static void __launch_bounds__(ROW_THREADS) embed(const Op op) {
     int32_t token = ((const int32_t *)op.embed.tokens.data)[place];
     for (int64_t col = threadIdx.x * PACK; col < op.out.cols; col += blockDim.x * PACK) {
         Pack sum = token_pack<Format>(op, token, col),
-             position = load<Format>(op.embed.position_table, (int)place % op.seq, col);
+             position = load<Format>(op.embed.position_table, (int)place % op.embed.seq, col);
         UNROLLED (i, PACK) sum.at[i] += position.at[i];
         store<Format>(op.out, row, col, sum);
     }

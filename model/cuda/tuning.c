@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "model/cuda/kernels.h"
 #include "model/cuda/matmul.h"
+#include "model/op_table.h"
 
 enum {
     TIMED_RUNS = 4,
@@ -12,7 +13,7 @@ enum {
 /* The matmul on random operands of its own, since the real ones are in use. */
 typedef struct {
     Op op;
-    void *buffers[OP_VIEWS];
+    void **buffers; /* growable array */
     unsigned long long *checksum;
     cudaEvent_t start, end;
 } Trial;
@@ -22,7 +23,8 @@ static size_t span_words(View view, int batch) {
 }
 
 static void trial_close(Trial *trial) {
-    for (int i = 0; i < OP_VIEWS; i++) cudaFree(trial->buffers[i]);
+    EACH (buffer, trial->buffers) cudaFree(*buffer);
+    arrfree(trial->buffers);
     cudaFree(trial->checksum);
     if (trial->start) cudaEventDestroy(trial->start);
     if (trial->end) cudaEventDestroy(trial->end);
@@ -30,16 +32,17 @@ static void trial_close(Trial *trial) {
 
 static Status trial_open(Trial *trial, const Op *op, cudaStream_t stream) {
     trial->op = *op;
-    for (int i = 0; i < OP_VIEWS; i++) {
-        View *view = &trial->op.views[i];
+    for (int i = 0; i < op_operand_count(op); i++) {
+        View *view = op_operand(&trial->op, i);
         if (!view->data || view->dtype == BYTES) continue; /* the fp8 scales are only read */
         if (i && view->data == op->out.data) {
             view->data = trial->op.out.data;
             continue;
         }
-        TRY_CUDA(cudaMalloc(&trial->buffers[i], 4 * span_words(*view, op->batch)));
-        view->data = trial->buffers[i];
-        TRY_CUDA(cuda_fill_random(view->data, span_words(*view, op->batch), view->dtype, random_bits(0, i), stream));
+        TRY_CUDA(cudaMalloc(&view->data, 4 * span_words(*view, op->matmul.batch)));
+        arrput(trial->buffers, view->data);
+        TRY_CUDA(
+            cuda_fill_random(view->data, span_words(*view, op->matmul.batch), view->dtype, random_bits(0, i), stream));
     }
     TRY_CUDA(cudaMalloc((void **)&trial->checksum, sizeof *trial->checksum));
     TRY_CUDA(cudaEventCreate(&trial->start));
@@ -52,7 +55,7 @@ static Status try_algorithm(Matmuls *matmuls, const Trial *trial, const cublasLt
     const Op *op = &trial->op;
     cudaStream_t stream = matmuls->stream;
     View kept = op->matmul.before_gelu;
-    size_t words = span_words(op->out, op->batch);
+    size_t words = span_words(op->out, op->matmul.batch);
     TRY_CUDA(cuda_fill_random(op->out.data, words, op->out.dtype, 0, stream));
     TRY_CUDA(cudaMemsetAsync(trial->checksum, 0, sizeof *checksum, stream));
     TRY(matmuls_run_with(matmuls, op, algorithm));
@@ -70,7 +73,7 @@ static Status try_algorithm(Matmuls *matmuls, const Trial *trial, const cublasLt
 
 Status matmuls_tune(Matmuls *matmuls, const Op *op, const cublasLtMatmulHeuristicResult_t *candidates, int count,
                     int *best) {
-    double outputs = (double)op->out.rows * (double)op->out.cols * op->batch;
+    double outputs = (double)op->out.rows * (double)op->out.cols * op->matmul.batch;
     *best = 0;
     if (count == 1 || 2 * outputs * (double)op->matmul.a.cols < matmuls->tuned_flops) return OK;
     if (op->out.dtype == BF16 && outputs < TELLING_OUTPUTS) return OK;
@@ -84,7 +87,10 @@ Status matmuls_tune(Matmuls *matmuls, const Op *op, const cublasLtMatmulHeuristi
     TRY(try_algorithm(matmuls, &trial, &candidates[0].algo, &first_checksum, &fastest));
     for (int i = 1; i < count; i++) {
         if (try_algorithm(matmuls, &trial, &candidates[i].algo, &checksum, &milliseconds) != OK) continue;
-        if (checksum == first_checksum && milliseconds < fastest) *best = i, fastest = milliseconds;
+        if (checksum == first_checksum && milliseconds < fastest) {
+            *best = i;
+            fastest = milliseconds;
+        }
     }
     return OK;
 }

@@ -1,13 +1,15 @@
 /* One arena for all temporaries, laid out from each one's first and last use. */
 #include "base/memory.h"
-#include "model/plan.h"
+#include "model/op_table.h"
+#include "model/passes/passes.h"
 
 enum { ALIGNMENT = 1024 };
 
 static void find_lifetimes(Plan *plan) {
     EACH (temporary, plan->temporaries) temporary->first_op = temporary->last_op = -1;
     for (int i = 0; i < arrlen(plan->ops); i++)
-        for (const View *view = plan->ops[i].views; view < plan->ops[i].views + OP_VIEWS; view++) {
+        for (int operand = 0; operand < op_operand_count(&plan->ops[i]); operand++) {
+            const View *view = op_operand(&plan->ops[i], operand);
             if (view->buffer < SPACE_COUNT) continue;
             Temporary *temporary = &plan->temporaries[view->buffer - SPACE_COUNT];
             if (temporary->first_op < 0) temporary->first_op = i;
@@ -32,8 +34,10 @@ static void place(Temporary *temporary, Temporary ***placed) {
     }
     temporary->offset = offset;
     arrput(*placed, temporary);
-    for (Temporary **at = &arrlast(*placed); at > *placed && at[-1]->offset > offset; at--)
-        at[0] = at[-1], at[-1] = temporary;
+    for (Temporary **at = &arrlast(*placed); at > *placed && at[-1]->offset > offset; at--) {
+        at[0] = at[-1];
+        at[-1] = temporary;
+    }
 }
 
 void arena_lay_out(Plan *plan) {

@@ -2,6 +2,7 @@
 
 #include "base/host_memory.h"
 #include "base/memory.h"
+#include "model/op_table.h"
 
 typedef struct {
     Fetch fetch;
@@ -20,13 +21,12 @@ struct Offload {
     char *failure;
 };
 
-static const Param *block_params(const Placement *placement, int layer) {
-    return &placement->params->list[PARAM_FIRST_BLOCK + layer * BLOCK_PARAMS];
+/* The first element of a layer, from 0. One past the last layer gives the blocks' end. */
+static int64_t layer_start(const Placement *placement, int layer) {
+    return placement->first_block.first + layer * param_shard_size(placement->first_block);
 }
 
-static int64_t block_elements(const Placement *placement) {
-    return block_params(placement, 1)->offset - block_params(placement, 0)->offset;
-}
+static int64_t block_elements(const Placement *placement) { return param_shard_size(placement->first_block); }
 
 size_t placement_block_bytes(const Placement *placement) {
     return block_elements(placement) * dtype_bytes(placement->dtype);
@@ -37,9 +37,10 @@ static void read_block(const Fetch *fetch, void *to) {
     const Streamed *streamed = (const Streamed *)fetch;
     Offload *offload = streamed->offload;
     const Placement *placement = &offload->placement;
-    const Param *first = block_params(placement, streamed->layer);
-    for (const Param *param = first; param < first + BLOCK_PARAMS && !offload->failure; param++) {
-        void *place = (char *)to + (param->offset - first->offset) * dtype_bytes(placement->dtype);
+    EACH (param, placement->params->list) {
+        if (param->block != streamed->layer + 1 || offload->failure) continue;
+        void *place =
+            (char *)to + (param->offset - layer_start(placement, streamed->layer)) * dtype_bytes(placement->dtype);
         bool rounds = offload->unrounded && !param->record_bytes;
         if (offload->read(offload->context, param, rounds ? offload->unrounded : place) != OK)
             offload->failure = memory_format("%s", status_message());
@@ -78,8 +79,8 @@ void offload_close(Offload *offload) {
 
 /* SPACE_WEIGHTS is laid out as a model with the staging buffers for its last two blocks. */
 static int64_t offset_on_device(const Placement *placement, int64_t offset, bool *staged) {
-    int64_t start = block_params(placement, placement->resident)->offset, block = block_elements(placement);
-    int64_t end = block_params(placement, placement->layers)->offset;
+    int64_t start = layer_start(placement, placement->resident), block = block_elements(placement);
+    int64_t end = layer_start(placement, placement->layers);
     *staged = offset >= start && offset < end;
     if (*staged) return start + (offset - start) % (STAGING_BUFFERS * block);
     return offset < start ? offset : offset - end + start + STAGING_BUFFERS * block;
@@ -102,32 +103,32 @@ static View moved(const Placement *placement, View view) {
 
 static void append_fetch(const Offload *offload, Plan *plan, int layer) {
     const Placement *placement = &offload->placement;
-    View block = view_dense(SPACE_WEIGHTS, block_params(placement, layer)->offset * dtype_bytes(plan->dtype),
-                            plan->dtype, 1, block_elements(placement));
-    plan_append(plan, (Op){OP_FETCH, .out = moved(placement, block),
-                           .fetch = &offload->streamed[layer - placement->resident].fetch});
+    View block = view_dense(SPACE_WEIGHTS, layer_start(placement, layer) * dtype_bytes(plan->dtype), plan->dtype, 1,
+                            block_elements(placement));
+    const Fetch *source = &offload->streamed[layer - placement->resident].fetch;
+    plan_append(plan, (Op){.kind = OP_FETCH, .out = moved(placement, block), .fetch = {.source = source}});
 }
 
 void offload_rewrite(const Offload *offload, Plan *plan) {
     const Placement *placement = &offload->placement;
-    AUTO_ARRAY Op *whole = plan->ops;
+    AUTO_ARRAY Op *whole = plan_restart(plan);
     int resident = placement->resident;
-    plan->ops = NULL, plan->stage = STAGE_FORWARD, plan->block = 0;
     append_fetch(offload, plan, resident);
     EACH (op, whole) {
         bool enters_streamed_block = op->block > resident && op->block != plan->block;
-        plan->stage = op->stage, plan->block = op->block;
+        plan_move_to(plan, op);
         if (enters_streamed_block) plan_append(plan, (Op){.kind = OP_AWAIT});
         /* The block before is done with the other buffer. Blocks count from 1, so `block` is the next layer. */
         if (enters_streamed_block && op->block < placement->layers) append_fetch(offload, plan, op->block);
-        for (View *view = op->views; view < op->views + OP_VIEWS; view++) *view = moved(placement, *view);
+        for (int i = 0; i < op_operand_count(op); i++) *op_operand(op, i) = moved(placement, *op_operand(op, i));
         plan_append(plan, *op);
     }
 }
 
 Status offload_fill(Offload *offload, ParamReader read, void *context) {
     const Placement *placement = &offload->placement;
-    offload->read = read, offload->context = context;
+    offload->read = read;
+    offload->context = context;
     for (int i = 0; i < placement->in_host; i++)
         read_block(&offload->streamed[i].fetch, offload->streamed[i].fetch.host);
     return offload_check(offload);

@@ -8,6 +8,7 @@ enum { STAGING_BUFFERS = 2 };
 
 typedef struct {
     const Params *params;
+    ParamShard first_block;
     DType dtype; /* the compute type */
     int layers;
     int resident, in_host; /* blocks on the device and in host memory, in that order; the rest are on disk */

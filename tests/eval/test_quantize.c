@@ -93,10 +93,10 @@ static void an_outlier_channel_costs_the_others_no_precision(void **state) {
         view_rows(view_transposed(host_view(columns, F32, INPUTS, 2 * ROWS)), 0, ROWS); /* transposed, with gaps */
     View a = host_view(narrow, I8, ROWS, INPUTS), a_scale = host_view(&step, F32, 1, 1);
     run_op(cpu, (Op){OP_SMOOTH, .out = a, .smooth = {in, host_view(scales, F32, 1, INPUTS), a_scale}});
-    run_op(cpu,
-           (Op){OP_MATMUL_INT8, .out = host_view(out, F32, ROWS, OUTPUTS), .alpha = 1,
-                .matmul = {a, view_transposed(host_view(record, I8, OUTPUTS, INPUTS)), .a_scale = a_scale,
-                           .b_scale = host_view(int8_floats(&param, record, INT8_OUTPUT_SCALE), F32, 1, OUTPUTS)}});
+    run_op(cpu, (Op){OP_MATMUL_INT8, .out = host_view(out, F32, ROWS, OUTPUTS),
+                     .matmul = {a, view_transposed(host_view(record, I8, OUTPUTS, INPUTS)), .a_scale = a_scale,
+                                .b_scale = host_view(int8_floats(&param, record, INT8_OUTPUT_SCALE), F32, 1, OUTPUTS),
+                                .alpha = 1, .batch = 1}});
     assert_below(relative_error(out[0], expected[0], ROWS * OUTPUTS), 0.01, "the matmul");
 }
 

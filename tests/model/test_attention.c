@@ -18,10 +18,10 @@ static double exact_dot(const float *a, const float *b, int size) {
 
 /* Adds what one head of one query gives. `column` is the head's first. */
 static void attend_exactly(const Op *op, int64_t row, int column, double *mixed, double *d_qkv) {
-    View qkv = op->attention_backward.qkv;
-    int64_t width = qkv.cols / 3, first = row - row % op->seq;
-    int size = (int)(width / op->heads);
-    const float *query = floats(qkv, row) + column, *d_mixed = floats(op->attention_backward.d_mixed, row) + column;
+    View qkv = op->attention.qkv;
+    int64_t width = qkv.cols / 3, first = row - row % op->attention.seq;
+    int size = (int)(width / op->attention.heads);
+    const float *query = floats(qkv, row) + column, *d_mixed = floats(op->attention.d_mixed, row) + column;
     AUTO_FREE double *shares = memory_zeroed(row + 1, sizeof *shares);
     double sum = 0, expected = 0;
     for (int64_t j = first; j <= row; j++)
@@ -56,9 +56,9 @@ static void check(int sequences, int seq, int heads, int size, float spread) {
     View qkv = filled(rows, 3 * width, 1, spread), d_mixed = filled(rows, width, 2, 1);
     View mixed = filled(rows, width, 0, NAN), d_qkv = filled(rows, 3 * width, 0, NAN);
     View log_sums = filled((int64_t)sequences * heads, seq, 0, NAN);
-    Op forward = {OP_ATTENTION, .out = mixed, .attention = {qkv, log_sums}, .seq = seq, .heads = heads};
-    Op backward = {OP_ATTENTION_BACKWARD, .out = d_qkv, .attention_backward = {qkv, log_sums, mixed, d_mixed},
-                   .seq = seq, .heads = heads};
+    Op forward = {OP_ATTENTION, .out = mixed, .attention = {qkv, log_sums, .seq = seq, .heads = heads}};
+    Op backward = {OP_ATTENTION_BACKWARD, .out = d_qkv,
+                   .attention = {qkv, log_sums, mixed, d_mixed, .seq = seq, .heads = heads}};
     AUTO_FREE double *exact = memory_zeroed(4 * rows * width, sizeof *exact);
     for (int64_t row = 0; row < rows; row++)
         for (int column = 0; column < width; column += size)

@@ -1,6 +1,6 @@
 /* Every op of real plans, on CUDA against the CPU. Each gets the operands that the plan has at that point. */
 #include "model/quantizer.h"
-#include "tests/support/devices.h"
+#include "tests/support/graphs.h"
 
 static bool kinds_seen[OP_KINDS];
 
@@ -25,70 +25,77 @@ static void *widen(View view, int batch, View scale) {
     return values;
 }
 
+static Fp8Copies copies_of(const Op *op) {
+    const Fp8Copies *copies = op_fp8_copies((Op *)op);
+    return copies ? *copies : (Fp8Copies){0};
+}
+
 static View scale_of(const Op *op, const View *view) {
     if (op->kind == OP_MATMUL)
         return view == &op->matmul.a ? op->matmul.a_scale : view == &op->matmul.b ? op->matmul.b_scale : (View){0};
-    return view == &op->fp8 || view == &op->fp8_transposed ? op->scale : (View){0};
+    return view->dtype == E4M3 || view->dtype == E5M2 ? copies_of(op).scale : (View){0};
 }
 
 /* The first of an op's views with the same address. */
 static int owner_of(const Op *op, int index) {
     int owner = 0;
-    while (op->views[owner].data != op->views[index].data) owner++;
+    while (op_operand(op, owner)->data != op_operand(op, index)->data) owner++;
     return owner;
 }
 
 static void free_operands(Op *op) {
-    for (int i = OP_VIEWS - 1; i >= 0; i--)
-        if (owner_of(op, i) == i) free(op->views[i].data);
+    for (int i = op_operand_count(op) - 1; i >= 0; i--)
+        if (owner_of(op, i) == i) free(op_operand(op, i)->data);
 }
 
 static Op download_operands(Device *device, const Op *op) {
     Op copy = *op;
     copy.scratch = (View){0};
-    for (int i = 0; i < OP_VIEWS; i++) {
-        View *view = &copy.views[i];
+    for (int i = 0; i < op_operand_count(op); i++) {
+        View *view = op_operand(&copy, i);
         if (!view->data) continue;
-        size_t bytes = view_span(*view, op->batch) * dtype_bytes(view->dtype);
-        view->data = owner_of(op, i) < i ? copy.views[owner_of(op, i)].data : memory_zeroed(bytes, 1);
-        assert_ok(device->backend->download(device, view->data, op->views[i].data, bytes));
+        size_t bytes = view_span(*view, op_batch(op)) * dtype_bytes(view->dtype);
+        view->data = owner_of(op, i) < i ? op_operand(&copy, owner_of(op, i))->data : memory_zeroed(bytes, 1);
+        assert_ok(device->backend->download(device, view->data, op_operand(op, i)->data, bytes));
     }
     return copy;
 }
 
 static Op widen_operands(const Op *op) {
     Op wide = *op;
-    for (int i = 0; i < OP_VIEWS; i++) {
-        const View *view = &op->views[i];
+    for (int i = 0; i < op_operand_count(op); i++) {
+        const View *view = op_operand(op, i);
         if (!view->data) continue;
-        wide.views[i].data =
-            owner_of(op, i) < i ? wide.views[owner_of(op, i)].data : widen(*view, op->batch, scale_of(op, view));
-        if (is_number(view->dtype)) wide.views[i].dtype = F32;
+        op_operand(&wide, i)->data = owner_of(op, i) < i ? op_operand(&wide, owner_of(op, i))->data
+                                                         : widen(*view, op_batch(op), scale_of(op, view));
+        if (is_number(view->dtype)) op_operand(&wide, i)->dtype = F32;
     }
     return wide;
 }
 
-/* Does in fp32 what the CPU's kernels leave out, since its plans have no fp8. */
+/* Runs an op of widened operands on the CPU, and does in fp32 what its kernels leave out: the casts and their scales.
+ */
 static void run_reference(Device *cpu, Op *op) {
-    View shape = op->kind == OP_TRANSPOSE ? op->transpose.in
-                 : op->fp8.data           ? op->fp8
-                                          : view_transposed(op->fp8_transposed);
-    if (op->scale.data && !op->out.data)
+    Fp8Copies copies = copies_of(op);
+    if (op->kind == OP_TRANSPOSE) copies.transposed = op->out;
+    View shape = copies.plain.data ? copies.plain : view_transposed(copies.transposed);
+    if (copies.scale.data && !op->out.data)
         op->out = op->kind == OP_CROSS_ENTROPY
                       ? op->cross_entropy.logits
                       : host_view(memory_zeroed(shape.rows * shape.cols, sizeof(float)), F32, shape.rows, shape.cols);
-    if (op->kind != OP_TRANSPOSE) run_op(cpu, *op);
-    float *out = op->out.data, *as_it_lies = op->fp8.data,
-          *transposed = op->kind == OP_TRANSPOSE ? out : op->fp8_transposed.data;
+    Op uncast = *op;
+    if (op_fp8_copies(&uncast)) *op_fp8_copies(&uncast) = (Fp8Copies){0};
+    if (op->kind == OP_MATMUL) uncast.matmul.a_scale = uncast.matmul.b_scale = (View){0};
+    if (op->kind == OP_UPDATE) uncast.update.rounded = (View){0};
+    if (op->kind != OP_TRANSPOSE) run_op(cpu, uncast);
+
+    const float *values = op->kind == OP_TRANSPOSE ? op->transpose.in.data : op->out.data;
+    float *plain = copies.plain.data, *transposed = copies.transposed.data;
     for (int64_t i = 0; i < shape.rows * shape.cols; i++) {
-        float value = out[i];
-        if (op->kind == OP_TRANSPOSE) value = ((float *)op->transpose.in.data)[i];
-        if (op->kind == OP_MAP && op->transform != MAP_GELU_BACKWARD) value = out[i] = ((float *)op->map.in.data)[i];
-        if (op->transform == MAP_GELU) value = out[i] = gelu(value);
-        if (as_it_lies) as_it_lies[i] = value;
-        if (transposed) transposed[i % shape.cols * shape.rows + i / shape.cols] = value;
+        if (plain) plain[i] = values[i];
+        if (transposed) transposed[i % shape.cols * shape.rows + i / shape.cols] = values[i];
     }
-    if (op->kind == OP_UPDATE && op->update.rounded.data) memcpy(op->update.rounded.data, out, view_bytes(op->out));
+    if (op->kind == OP_UPDATE && op->update.rounded.data) memcpy(op->update.rounded.data, values, view_bytes(op->out));
 }
 
 static void compare_states(const UpdateState *actual, const UpdateState *expected) {
@@ -101,24 +108,24 @@ static void compare_states(const UpdateState *actual, const UpdateState *expecte
 static void compare(const Op *actual, const Op *expected) {
     /* Half a step of each format; for bf16 a little more, since flash attention rounds inside too. */
     static const double tolerances[] = {[F32] = 1e-4, [BF16] = 8e-3, [E4M3] = 1 / 16.0, [E5M2] = 1 / 8.0};
-    for (int i = 0; i < OP_VIEWS; i++) {
-        const View *view = &actual->views[i];
+    for (int i = 0; i < op_operand_count(actual); i++) {
+        const View *view = op_operand(actual, i);
         bool spent = actual->kind == OP_CROSS_ENTROPY && view == &actual->cross_entropy.logits;
         if (!view->data || spent) continue;
-        int64_t count = view_span(*view, actual->batch);
-        AUTO_FREE void *values = widen(*view, actual->batch, scale_of(actual, view));
-        AUTO_FREE char *what =
-            memory_format("op kind %d, operand %d, (%d, %d)", actual->kind, i, (int)view->rows, (int)view->cols);
+        int64_t count = view_span(*view, op_batch(actual));
+        AUTO_FREE void *values = widen(*view, op_batch(actual), scale_of(actual, view));
+        AUTO_FREE char *what = memory_format("%s, %s, (%d, %d)", op_info(actual)->name,
+                                             op_info(actual)->operands[i].name, (int)view->rows, (int)view->cols);
         bool short_accumulators = actual->kind == OP_MATMUL && actual->matmul.a_scale.data && view->dtype == F32;
         if (is_number(view->dtype))
-            assert_below(relative_error(values, expected->views[i].data, count),
+            assert_below(relative_error(values, op_operand(expected, i)->data, count),
                          short_accumulators ? 2e-3 : tolerances[view->dtype], what);
         if (view->dtype == I8 || view->dtype == I32)
-            assert_int_equal(memcmp(values, expected->views[i].data, count * dtype_bytes(view->dtype)), 0);
-        if (view->buffer == SPACE_UPDATE) compare_states(values, expected->views[i].data);
+            assert_int_equal(memcmp(values, op_operand(expected, i)->data, count * dtype_bytes(view->dtype)), 0);
+        if (view->buffer == SPACE_UPDATE) compare_states(values, op_operand(expected, i)->data);
     }
-    if (!actual->scale.data) return;
-    float largest = 0, seen = float_from_bits(((Fp8Scale *)actual->scale.data)->seen);
+    if (!copies_of(actual).scale.data) return;
+    float largest = 0, seen = float_from_bits(((Fp8Scale *)copies_of(actual).scale.data)->seen);
     for (int64_t i = 0; i < expected->out.rows * expected->out.cols; i++)
         largest = fmaxf(largest, fabsf(((float *)expected->out.data)[i]));
     assert_below(relative_error(&seen, &largest, 1), 1e-4, "the largest magnitude");
@@ -244,11 +251,12 @@ static void fp8_norms_fit_the_shared_memory_of_sm_89(void **state) {
     for (int width = 3072; width <= MAX_WIDTH; width += FP8_MULTIPLE) {
         Config config = {131, 32, 1, 1, width, 4 * width, .norm_epsilon = 1e-5F};
         AUTO(params_close) Params params = params_open(&config);
-        AUTO(plan_close) Plan plan = gpt2_describe(&config, &params, BF16, &(Request){1, 32, .tokens_per_step = 32});
-        fp8_cast_matmuls(&plan);
+        AUTO(plan_close) Plan plan;
+        assert_ok(plan_build(&config, &params, PRECISION_FP8, NULL, &(Request){1, 32, .tokens_per_step = 32}, &plan));
         int64_t widest = 0;
         EACH (op, plan.ops)
-            if (op->kind == OP_NORM || op->kind == OP_NORM_BACKWARD) widest = larger(widest, op->fp8_transposed.rows);
+            if (op->kind == OP_NORM || op->kind == OP_NORM_BACKWARD)
+                widest = larger(widest, copies_of(op).transposed.rows);
         assert_in_range(FP8_MULTIPLE * round_up(widest, 256) + 512, width == 3072 ? 96 << 10 : 0, 99 << 10);
     }
 }
@@ -268,10 +276,24 @@ static void int8(void **state) {
     }
 }
 
+/* It has a GELU with no bias, and sums of gradients. */
+static void a_graph_that_is_not_gpt2s(void **state) {
+    (void)state;
+    require_gpu();
+    for (Precision precision = PRECISION_FP32; precision <= PRECISION_BF16; precision++) {
+        AUTO(tangle_close) Tangle tangle = {0};
+        tangle_open(&tangle, (Machine){DEVICE_CUDA, .precision = precision}, false);
+        assert_ok(model_learn(&tangle.compiled.model, &tangle.compiled.plan, tangle.tokens, tangle.tokens));
+        check_stage(&tangle.compiled, STAGE_FORWARD);
+        check_stage(&tangle.compiled, STAGE_BACKWARD);
+    }
+}
+
 static void those_plans_had_every_kind_of_kernel(void **state) {
     (void)state;
     require_gpu();
-    for (OpKind kind = 0; kind < OP_FETCH; kind++) assert_true(kinds_seen[kind]);
+    for (OpKind kind = 0; kind < OP_KINDS; kind++)
+        assert_true(kinds_seen[kind] || op_info(&(Op){.kind = kind})->runs_beside);
 }
 
 int main(void) {
@@ -285,6 +307,7 @@ int main(void) {
         cmocka_unit_test(fp8),
         cmocka_unit_test(fp8_norms_fit_the_shared_memory_of_sm_89),
         cmocka_unit_test(int8),
+        cmocka_unit_test(a_graph_that_is_not_gpt2s),
         cmocka_unit_test(those_plans_had_every_kind_of_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -109,7 +109,7 @@ static void tuning_changes_no_bit(void **state) {
         assert_ok(device_open(DEVICE_CUDA, &device));
         View lines = host_view(rounded, BF16, inner, side),
              out = host_view(outs + (run > 0) * side * side, F32, side, side);
-        run_op(device, (Op){OP_MATMUL, .out = out, .matmul = {view_transposed(lines), lines}, .alpha = 1});
+        run_op(device, op_matmul(out, view_transposed(lines), lines));
         assert_int_equal(memcmp(outs, out.data, view_bytes(out)), 0);
     }
     assert_below(fabs(outs[0] * 12 / (double)inner - 1), 0.1, "a sum of squares");
@@ -132,7 +132,7 @@ int main(void) {
         subject_test(recomputing_changes_no_bit, fp8),
         subject_test(offloading_changes_no_bit, bf16),
         subject_test(identical_rows_agree_at_64_by_1024, bf16),
-        subject_test(int8_matmuls_take_batched_strided_and_transposed_operands, fp32),
+        subject_test(int8_matmuls_take_strided_and_transposed_operands, fp32),
         scratch_test(bf16_and_fp8_learn_as_the_cpu_does),
         scratch_test(a_resume_is_exact_and_looking_changes_nothing),
         scratch_test(a_signal_finishes_the_steps_in_flight),

@@ -83,11 +83,12 @@ static void assert_no_overlap(const Plan *plan) {
                         b->offset + b->bytes <= a->offset);
     }
     for (int i = 0; i < arrlen(plan->ops); i++)
-        for (const View *view = plan->ops[i].views; view < plan->ops[i].views + OP_VIEWS; view++) {
+        for (int operand = 0; operand < op_operand_count(&plan->ops[i]); operand++) {
+            const View *view = op_operand(&plan->ops[i], operand);
             if (view->buffer == NO_BUFFER) continue;
             const Temporary *temporary =
                 view->buffer < SPACE_COUNT ? NULL : &plan->temporaries[view->buffer - SPACE_COUNT];
-            size_t end = view->offset + view_span(*view, plan->ops[i].batch) * dtype_bytes(view->dtype);
+            size_t end = view->offset + view_span(*view, op_batch(&plan->ops[i])) * dtype_bytes(view->dtype);
             assert_true(end <= (temporary ? temporary->bytes : plan->bytes[view->buffer]));
             assert_true(!temporary || (temporary->first_op <= i && i <= temporary->last_op));
         }
@@ -98,6 +99,10 @@ static void live_buffers_never_overlap_in_random_plans(void **state) {
     for (uint64_t seed = 0; seed < 200; seed++) {
         AUTO_FREE int32_t *dice = random_tokens(11, 60, seed);
         int heads = 1 + dice[0] % 4, width = heads * (1 + dice[1]), rows = 1 + dice[2];
+        if (PRECISION_FP32 + seed % 3 == PRECISION_FP8) {
+            width *= FP8_MULTIPLE;
+            rows = FP8_MULTIPLE * (1 + rows % 2);
+        }
         Config config = {2 + dice[3], 1 + 5 * dice[4], 1 + dice[5] % 4, heads, width, 4 * width, .norm_epsilon = 1e-5F};
         Request request = {rows,
                            config.context,
@@ -109,10 +114,8 @@ static void live_buffers_never_overlap_in_random_plans(void **state) {
                            .rank = (int)(seed / 7 % (1 + seed % 7)),
                            .ranks = (int)(1 + seed % 7)};
         AUTO(params_close) Params params = params_open(&config);
-        AUTO(plan_close) Plan plan = gpt2_describe(&config, &params, seed % 3 ? BF16 : F32, &request);
-        if (seed % 3 == 1 && request.tokens_per_step) fp8_cast_matmuls(&plan);
-        if (request.ranks > 1 && request.tokens_per_step) parallel_add_collectives(&plan, &params);
-        arena_lay_out(&plan);
+        AUTO(plan_close) Plan plan;
+        assert_ok(plan_build(&config, &params, PRECISION_FP32 + seed % 3, NULL, &request, &plan));
         assert_no_overlap(&plan);
     }
 }
@@ -124,12 +127,13 @@ static void ranks_share_the_optimizers_state_and_work(void **state) {
         int64_t moments = 0, matrices = 0;
         for (int rank = 0; rank < count; rank++) {
             Request request = {1, 8, .tokens_per_step = 8, .optimizer = OPTIMIZER_MUON, .rank = rank, .ranks = count};
-            AUTO(plan_close) Plan plan = gpt2_describe(&GPT2, &params, BF16, &request);
+            AUTO(plan_close) Plan plan;
+            assert_ok(plan_build(&GPT2, &params, PRECISION_BF16, NULL, &request, &plan));
             int64_t own = (int64_t)plan.bytes[SPACE_MOMENT_1] / 4;
             assert_true(own <= params.elements / count + 768 * 3072 &&
                         plan.bytes[SPACE_MASTER] == plan.bytes[SPACE_MOMENT_2]);
             moments += own;
-            EACH (op, plan.ops) matrices += op->kind == OP_MOMENTUM ? op->batch : 0;
+            EACH (op, plan.ops) matrices += op->kind == OP_MOMENTUM ? op->momentum.batch : 0;
         }
         assert_int_equal(moments, params.elements);
         assert_int_equal(matrices, 12 * 6);
@@ -140,11 +144,11 @@ static void ranks_share_the_optimizers_state_and_work(void **state) {
 static void fp8_casts_are_fused_into_their_producers(void **state) {
     (void)state;
     AUTO(params_close) Params params = params_open(&GPT2);
-    AUTO(plan_close) Plan plan = gpt2_describe(&GPT2, &params, BF16, &(Request){64, 1024, .tokens_per_step = 65536});
-    fp8_cast_matmuls(&plan);
+    AUTO(plan_close) Plan plan;
+    assert_ok(plan_build(&GPT2, &params, PRECISION_FP8, NULL, &(Request){64, 1024, .tokens_per_step = 65536}, &plan));
     int lone_casts = 0;
     EACH (op, plan.ops) {
-        lone_casts += op->kind == OP_MAP && op->transform == MAP_COPY && !op->map.column_sums.buffer &&
+        lone_casts += op->kind == OP_MAP && op->map.transform == MAP_COPY && !op->map.column_sums.buffer &&
                       op->map.in.buffer != SPACE_WEIGHTS;
         if (op->kind != OP_MATMUL) continue;
         assert_true(dtype_bytes(op->matmul.a.dtype) == 1 && op->matmul.a.col_stride == 1);
@@ -167,7 +171,7 @@ int main(void) {
         subject_test(recomputing_changes_no_bit, cpu),
         subject_test(offloading_changes_no_bit, cpu),
         subject_test(identical_rows_agree_at_64_by_1024, cpu),
-        subject_test(int8_matmuls_take_batched_strided_and_transposed_operands, cpu),
+        subject_test(int8_matmuls_take_strided_and_transposed_operands, cpu),
         cmocka_unit_test(gradients_match_finite_differences),
         cmocka_unit_test(initial_weights_are_gpt2s),
         cmocka_unit_test(the_exponential_is_within_two_ulp),

@@ -27,4 +27,4 @@ void a_spike_is_skipped_and_a_lasting_rise_is_not(void **state);
 void recomputing_changes_no_bit(void **state);
 void offloading_changes_no_bit(void **state);
 void identical_rows_agree_at_64_by_1024(void **state);
-void int8_matmuls_take_batched_strided_and_transposed_operands(void **state);
+void int8_matmuls_take_strided_and_transposed_operands(void **state);

@@ -25,8 +25,8 @@ static int32_t *draw(Device *device, const float *logits, int vocab, int cols, i
     }
     run_op(device, (Op){OP_PICK, .out = host_view(picked, I32, rows, 1),
                         .pick = {host_view(copies, F32, rows, cols), host_view(tokens, I32, 2 * rows, 1),
-                                 host_view(places, I32, rows, 1), host_view(streams, BYTES, rows, sizeof *streams)},
-                        .seq = 2, .vocab = vocab, .choice = choice});
+                                 host_view(places, I32, rows, 1), host_view(streams, BYTES, rows, sizeof *streams),
+                                 .seq = 2, .vocab = vocab, .choice = choice}});
     return picked;
 }
 
@@ -44,8 +44,8 @@ void padded_logits_are_never_drawn_or_counted(void **state) {
     float loss;
     View row = host_view(logits, F32, 1, GPT2_PADDED);
     run_op(device, (Op){OP_CROSS_ENTROPY, .out = row,
-                        .cross_entropy = {row, host_view(&target, I32, 1, 1), host_view(&loss, F32, 1, 1)},
-                        .vocab = GPT2_VOCAB, .alpha = 1});
+                        .cross_entropy = {row, host_view(&target, I32, 1, 1), host_view(&loss, F32, 1, 1),
+                                          .vocab = GPT2_VOCAB, .gradient_factor = 1}});
     assert_below(fabs(loss - 10.824905), 2e-6, "the loss of uniform logits");
     for (int id = GPT2_VOCAB; id < GPT2_PADDED; id++) assert_true(logits[id] == 0);
 }
@@ -215,42 +215,39 @@ void identical_rows_agree_at_64_by_1024(void **state) {
         assert_below(relative_error(losses + row * SEQ, losses, SEQ), subject->tolerance / 100, "a row");
 }
 
-/* Inputs are three matrices stored by columns, and every operand has gaps between its lines. */
+/* The inputs are stored by columns, and every operand has gaps between its lines. */
 static void check_int8_matmul(Device *device, int rows, int depth, int cols, int gap, bool int8_inputs) {
-    enum { BATCH = 3 };
-    int all_rows = BATCH * rows, in_leading = rows + 1, in_batch = depth * in_leading + 5, out_leading = cols + 16;
-    AUTO_FREE float *in = memset(memory_zeroed(BATCH * in_batch, 4), 0xFF, BATCH * in_batch * sizeof(float));
+    int in_leading = rows + 1, out_leading = cols + 16;
+    AUTO_FREE float *in = memset(memory_zeroed(depth * in_leading, 4), 0xFF, depth * in_leading * sizeof(float));
     AUTO_FREE int8_t *weights = memory_zeroed(cols, depth + gap);
     AUTO_FREE float *scales = memory_zeroed(depth + cols, sizeof *scales);
-    AUTO_FREE float *smoothed = memory_zeroed(all_rows * depth, sizeof *smoothed);
-    AUTO_FREE float *out = memory_zeroed(all_rows * out_leading, sizeof *out);
-    AUTO_FREE float *expected = memory_zeroed(all_rows * out_leading, sizeof *expected);
+    AUTO_FREE float *smoothed = memory_zeroed(rows * depth, sizeof *smoothed);
+    AUTO_FREE float *out = memory_zeroed(rows * out_leading, sizeof *out);
+    AUTO_FREE float *expected = memory_zeroed(rows * out_leading, sizeof *expected);
     float step = 0.25F;
     for (int i = 0; i < cols * (depth + gap); i++) weights[i] = to_int8(260 * random_unit(1, i) - 130);
     for (int i = 0; i < depth + cols; i++) scales[i] = (float)(1 << i % 3);
-    for (int i = 0; i < all_rows * depth; i++) { /* whole steps, so that quantizing them rounds nothing */
+    for (int i = 0; i < rows * depth; i++) { /* whole steps, so that quantizing them rounds nothing */
         int row = i / depth, k = i % depth;
         float value = step * (float)to_int8(260 * random_unit(2, i) - 130);
-        in[row / rows * in_batch + k * in_leading + row % rows] = value / scales[k];
+        in[k * in_leading + row] = value / scales[k];
         for (int col = 0; col < cols; col++)
             expected[row * out_leading + col] += value * (float)weights[col * (depth + gap) + k] * scales[depth + col];
     }
     View inputs = view_rows(view_transposed(host_view(in, F32, depth, in_leading)), 0, rows);
-    inputs.batch_stride = in_batch;
-    View a = host_view(smoothed, int8_inputs ? I8 : F32, all_rows, depth),
+    View a = host_view(smoothed, int8_inputs ? I8 : F32, rows, depth),
          a_scale = int8_inputs ? host_view(&step, F32, 1, 1) : (View){0};
     View b = view_transposed(view_cols(host_view(weights, I8, cols, depth + gap), 0, depth));
-    run_op(device,
-           (Op){OP_SMOOTH, .out = a, .smooth = {inputs, host_view(scales, F32, 1, depth), a_scale}, .batch = BATCH});
-    run_op(device,
-           (Op){OP_MATMUL_INT8, .out = view_cols(host_view(out, F32, all_rows, out_leading), 0, cols),
-                .matmul = {a, b, .a_scale = a_scale, .b_scale = host_view(scales + depth, F32, 1, cols)}, .alpha = 1});
-    assert_below(relative_error(out, expected, all_rows * out_leading), 1e-6, "the matmul");
+    run_op(device, (Op){OP_SMOOTH, .out = a, .smooth = {inputs, host_view(scales, F32, 1, depth), a_scale}});
+    run_op(device, (Op){OP_MATMUL_INT8, .out = view_cols(host_view(out, F32, rows, out_leading), 0, cols),
+                        .matmul = {a, b, .a_scale = a_scale, .b_scale = host_view(scales + depth, F32, 1, cols),
+                                   .alpha = 1, .batch = 1}});
+    assert_below(relative_error(out, expected, rows * out_leading), 1e-6, "the matmul");
 }
 
-void int8_matmuls_take_batched_strided_and_transposed_operands(void **state) {
+void int8_matmuls_take_strided_and_transposed_operands(void **state) {
     AUTO(device_close) Device *device = open_device(state);
-    static const int shapes[][4] = {{1, 128, 32, 16}, {2, 136, 7, 3}, {7, 80, 48, 16}, {7, 67, 130, 0}};
+    static const int shapes[][4] = {{3, 128, 32, 16}, {6, 136, 7, 3}, {21, 80, 48, 16}, {21, 67, 130, 0}};
     for (int i = 0; i < 2 * COUNT_OF(shapes); i++)
         check_int8_matmul(device, shapes[i / 2][0], shapes[i / 2][1], shapes[i / 2][2], shapes[i / 2][3], i % 2);
 }

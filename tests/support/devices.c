@@ -57,19 +57,22 @@ static void move_out(Device *device, const Guarded *buffer) {
 
 void run_op(Device *device, Op op) {
     size_t scratch_bytes = 0;
-    op.batch = op.batch ? op.batch : 1;
-    assert_ok(device->backend->prepare(device, &op, &scratch_bytes));
+    assert_ok(device_prepare(device, &op, &scratch_bytes));
     AUTO_FREE void *scratch = memset(memory_zeroed(scratch_bytes, 1), POISON, scratch_bytes);
     op.scratch = scratch_bytes ? host_view(scratch, BYTES, 1, (int64_t)scratch_bytes) : (View){0};
 
-    Guarded buffers[OP_VIEWS + 1] = {0};
-    for (const View *view = op.views; view < op.views + OP_VIEWS; view++) {
+    AUTO_FREE Guarded *buffers = memory_zeroed(op_operand_count(&op) + 1, sizeof *buffers);
+    for (int i = 0; i < op_operand_count(&op); i++) {
+        const View *view = op_operand(&op, i);
         Guarded *buffer = buffer_of(buffers, view->data);
-        if (view->data) buffer->bytes = larger(buffer->bytes, view_span(*view, op.batch) * dtype_bytes(view->dtype));
+        if (view->data)
+            buffer->bytes = larger(buffer->bytes, view_span(*view, op_batch(&op)) * dtype_bytes(view->dtype));
     }
     for (Guarded *buffer = buffers; buffer->host; buffer++) move_in(device, buffer);
-    for (View *view = op.views; view < op.views + OP_VIEWS; view++)
+    for (int i = 0; i < op_operand_count(&op); i++) {
+        View *view = op_operand(&op, i);
         if (view->data) view->data = (char *)buffer_of(buffers, view->data)->device + GUARD;
+    }
 
     void *executable = NULL;
     assert_ok(device->backend->bind(device, &op, 1, &executable));

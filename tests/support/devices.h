@@ -1,6 +1,7 @@
 /* For tests of the back ends. */
 #pragma once
 #include "model/model.h"
+#include "model/op_table.h"
 #include "tests/support/support.h"
 
 /* Skips the test where there is no GPU, nor the host shim in its place. Returns whether it is the shim. */
