@@ -1,9 +1,10 @@
 /* The CUDA back end as a whole: against PyTorch, and through the command line. */
 #include "tests/support/conformance.h"
 
-static const Subject fp32 = {{DEVICE_CUDA, .precision = PRECISION_FP32}, 2e-5};
-static const Subject bf16 = {{DEVICE_CUDA, .precision = PRECISION_BF16}, 4e-2};
-static const Subject fp8 = {{DEVICE_CUDA, .precision = PRECISION_FP8}, 0};
+static const Subject fp32 = {.machine = {.device = DEVICE_CUDA, .precision = PRECISION_FP32}, .tolerance = 2e-5};
+static const Subject bf16 = {.machine = {.device = DEVICE_CUDA, .precision = PRECISION_BF16}, .tolerance = 4e-2};
+/* PyTorch's own gradients move by 6 to 22% when it rounds the same operands to fp8. */
+static const Subject fp8 = {.machine = {.device = DEVICE_CUDA, .precision = PRECISION_FP8}, .tolerance = 0.3};
 
 #define TRAIN                                                                                                          \
     "ingot train --data text --tokenizer bytes --layers 2 --heads 2 --width 32 --batch 2 --seq 32 --lr 3e-3 "          \
@@ -76,8 +77,10 @@ static void fp8_survives_zeros_and_a_thousandfold_jump(void **state) {
     (void)state;
     require_gpu();
     AUTO(compiled_close) Compiled compiled;
-    compiled_open(&compiled, (Config){67, 16, 1, 2, 32, 128, .norm_epsilon = 1e-5F}, fp8.machine,
-                  (Request){2, 16, .tokens_per_step = 32});
+    compiled_open(
+        &compiled,
+        (Config){.vocab = 67, .context = 16, .layers = 1, .heads = 2, .width = 32, .inner = 128, .norm_epsilon = 1e-5F},
+        fp8.machine, (Request){.rows = 2, .seq = 16, .tokens_per_step = 32});
     AUTO_FREE int32_t *tokens = random_tokens(33, 67, 1);
     const Param *gain = &compiled.model.params.list[PARAM_FIRST_BLOCK + BLOCK_NORM_1];
     const float gains[] = {1, 0, 1000, 1000};
@@ -94,6 +97,61 @@ static void fp8_survives_zeros_and_a_thousandfold_jump(void **state) {
     }
     assert_true(inverses[1] == inverses[0] && inverses[3] == inverses[2]);
     assert_in_range((int)(inverses[2] / inverses[0]), 512, 1024);
+}
+
+static Request training_request(const Config *config, int rows) {
+    return (Request){.rows = rows, .seq = config->context, .tokens_per_step = (int64_t)rows * config->context};
+}
+
+/* The gradients of the mean loss over copies of one row; allocated. */
+static float *gradients_of_copies(const Config *config, int rows) {
+    AUTO(compiled_close) Compiled compiled;
+    Request request = training_request(config, rows);
+    compiled_open(&compiled, *config, bf16.machine, request);
+    AUTO_FREE int32_t *tokens = random_tokens(request.tokens_per_step + 1, config->vocab, 1);
+    for (int64_t i = 0; i <= request.tokens_per_step; i++) tokens[i] = tokens[i % request.seq];
+    assert_ok(model_learn(&compiled.model, &compiled.plan, tokens, tokens + 1));
+    return compiled_export(&compiled, SPACE_GRADIENTS);
+}
+
+static void assert_copies_change_no_gradient(const Config *config, int rows) {
+    AUTO_FREE float *of_one = gradients_of_copies(config, 1);
+    AUTO_FREE float *of_all = gradients_of_copies(config, rows);
+    AUTO(params_close) Params params = params_open(config);
+    EACH (param, params.list)
+        assert_below(relative_error(of_all + param->offset, of_one + param->offset, param->rows * param->cols),
+                     bf16.tolerance, param->name);
+}
+
+static size_t largest_temporary_bytes(const Config *config, int rows) {
+    AUTO(model_close) Model model;
+    assert_ok(model_open(&model, config, &bf16.machine));
+    Request request = training_request(config, rows);
+    Plan plan;
+    assert_ok(model_plan(&model, &request, &plan));
+    size_t largest = 0;
+    EACH (temporary, plan.temporaries)
+        if (temporary->first_op >= 0) largest = larger(largest, temporary->bytes);
+    model_close_plan(&model, &plan);
+    return largest;
+}
+
+/* The head works in chunks, so the largest tensors are the MLP's. Here 8 rows of them lie past element 2^31, which is
+ * enough to show in the gradients. The shim can only plan that, and run the same comparison on a small model. */
+static void gradients_hold_in_a_tensor_of_more_than_2_to_the_31_elements(void **state) {
+    (void)state;
+    enum { ROWS = 72 };
+    bool on_shim = require_gpu();
+    Config config = {
+        .vocab = 67, .context = 8, .layers = 1, .heads = 2, .width = 32, .inner = 128, .norm_epsilon = 1e-5F};
+    assert_copies_change_no_gradient(&config, ROWS);
+
+    config.context = 1024;
+    config.width = 128;
+    config.inner = 32768;
+    assert_true(largest_temporary_bytes(&config, ROWS) / dtype_bytes(BF16) > (size_t)1 << 31);
+    if (on_shim) skip_without("a real GPU");
+    assert_copies_change_no_gradient(&config, ROWS);
 }
 
 /* Large enough to be tuned. The shim offers an algorithm that adds in another order, and its timings are noise. */
@@ -119,6 +177,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         subject_test(losses_and_every_gradient_match_pytorch, fp32),
         subject_test(losses_and_every_gradient_match_pytorch, bf16),
+        subject_test(losses_and_every_gradient_match_pytorch, fp8),
         subject_test(ten_adamw_steps_match_pytorch, fp32),
         subject_test(ten_adamw_steps_match_pytorch, bf16),
         subject_test(ten_muon_steps_match_pytorch, fp32),
@@ -138,6 +197,7 @@ int main(void) {
         scratch_test(a_signal_finishes_the_steps_in_flight),
         scratch_test(without_a_cudnn_plan_one_line_says_so),
         cmocka_unit_test(fp8_survives_zeros_and_a_thousandfold_jump),
+        cmocka_unit_test(gradients_hold_in_a_tensor_of_more_than_2_to_the_31_elements),
         cmocka_unit_test(tuning_changes_no_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

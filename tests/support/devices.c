@@ -6,7 +6,7 @@ bool require_gpu(void) {
     AUTO(device_close) Device *device = NULL;
     if (device_open(DEVICE_CUDA, &device) == OK) return strstr(device->name, "host shim");
     assert_contains(status_message(), "found no GPU");
-    skip();
+    skip_without("a GPU");
     return false;
 }
 
