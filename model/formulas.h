@@ -80,7 +80,7 @@ typedef struct {
     float rates[ROLE_COUNT], decays[ROLE_COUNT];
     float clip; /* 0: none */
     float muon_momentum;
-    float spike_factor; /* 0: none is skipped */
+    float spike_factor; /* 0 skips no spike */
 } UpdateSettings;
 
 typedef enum { NOT_SKIPPED, SKIPPED_NOT_FINITE, SKIPPED_SPIKE } Skipped;
@@ -181,7 +181,7 @@ typedef struct {
     float inverse;    /* of the multiplier into fp8; first, since cuBLASLt reads it */
     float remembered; /* the largest magnitude of recent steps */
     uint32_t seen;    /* float bits of the largest magnitude since the forward began */
-    uint32_t peak;    /* the same over this step's training passes */
+    uint32_t peak;    /* the same over this step's micro-batches */
     float limit;      /* what that magnitude may become, leaving room for it to grow */
     float unused[3];  /* keeps every record 16-byte aligned */
 } Fp8Scale;

@@ -7,15 +7,21 @@ typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_FP8 } P
 extern const char *const PRECISION_NAMES[];
 typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_MUON } Optimizer;
 
+/* What a plan is for. Every plan has STAGE_FORWARD, and the fields say which other stages it gets. */
 typedef struct {
     int rows, seq;
-    int cached_tokens; /* not 0: a pass over this many places of a (rows, seq) cache, in place of rows x seq tokens */
-    int picks;         /* rows that STAGE_PICK chooses a token for */
+    /* If this is not 0, the forward computes only so many places, over a KV cache of (rows, seq). */
+    int cached_tokens;
+
+    int picks; /* how many rows STAGE_PICK chooses a token for */
     Choice choice;
-    bool biased;             /* the logits that it chooses from get the plan's logit_bias added */
-    bool losses;             /* STAGE_LOSS */
-    int scored;              /* not 0: STAGE_LOSS is for this many places, and not for every token */
-    int64_t tokens_per_step; /* not 0: STAGE_BACKWARD and STAGE_UPDATE, on the mean loss of so many tokens */
+    bool biased; /* whether the plan's logit_bias is added to the logits first */
+
+    bool losses; /* whether there is a STAGE_LOSS */
+    int scored;  /* if this is not 0, that stage scores so many places, and not every token */
+
+    /* If this is not 0, there are STAGE_BACKWARD and STAGE_UPDATE, for the mean loss of so many tokens. */
+    int64_t tokens_per_step;
     Optimizer optimizer;
     bool recompute;  /* keep only each block's input, and run the block again in backward */
     int rank, ranks; /* which shard of the update is this plan's; model_plan fills them in */
@@ -45,7 +51,7 @@ typedef struct {
     int block;
 
     void *io, *own_arena, *executables[STAGE_COUNT];
-    /* With several ranks: STAGE_BACKWARD without its sums, for every micro-batch but a step's last. */
+    /* With several ranks: STAGE_BACKWARD without its collectives, for every micro-batch but a step's last. */
     Op *local_backward_ops;
     void *local_backward;
 } Plan;

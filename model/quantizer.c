@@ -32,7 +32,8 @@ VECTORISED void centre_inputs(const Matrix *table, int64_t first) {
     for (int64_t output = 0; output < table->outputs; output++)
         for (int64_t i = 0; i < count; i++) {
             double weight = table->weights[output * table->inputs + first + i];
-            sums[i] += weight, squares[i] += weight * weight;
+            sums[i] += weight;
+            squares[i] += weight * weight;
         }
     for (int64_t i = 0; i < count; i++) {
         table->input_offsets[first + i] = (float)(sums[i] / outputs);
@@ -74,13 +75,13 @@ static void quantize_outputs(const Matrix *matrix, int64_t first, bool lies_by_o
 
 void int8_quantize(const Param *param, const float *weights, const float *input_peaks, void *record) {
     Param values = int8_part(param, INT8_VALUES);
-    Matrix matrix = {weights,
-                     values.rows,
-                     values.cols,
-                     int8_floats(param, record, INT8_INPUT_SCALE),
-                     int8_floats(param, record, INT8_INPUT_OFFSET),
-                     int8_floats(param, record, INT8_OUTPUT_SCALE),
-                     record};
+    Matrix matrix = {.weights = weights,
+                     .outputs = values.rows,
+                     .inputs = values.cols,
+                     .input_scales = int8_floats(param, record, INT8_INPUT_SCALE),
+                     .input_offsets = int8_floats(param, record, INT8_INPUT_OFFSET),
+                     .output_scales = int8_floats(param, record, INT8_OUTPUT_SCALE),
+                     .values = record};
 #pragma omp parallel for
     for (int64_t first = 0; first < matrix.inputs; first += STRIP)
         int8_is_table(param) ? centre_inputs(&matrix, first) : even_inputs(&matrix, first, input_peaks);

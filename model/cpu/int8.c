@@ -113,8 +113,10 @@ VECTORISED void add_strip_as_floats(const Op *op, Tile strip, float *restrict wi
         const int8_t *channel = channel_at(op, strip.col + i);
         for (int64_t k = 0; k < depth; k++) widened[i * depth + k] = (float)channel[k] * scales[i];
     }
-    cpu_multiply(strip.rows, strip.cols, depth, 1, (Operand){floats(op->matmul.a, strip.row), depth, false},
-                 (Operand){widened, depth, true}, 1, floats(op->out, strip.row) + strip.col, op->out.row_stride);
+    cpu_multiply(strip.rows, strip.cols, depth, 1,
+                 (Operand){.values = floats(op->matmul.a, strip.row), .leading = depth, .transposed = false},
+                 (Operand){.values = widened, .leading = depth, .transposed = true}, 1,
+                 floats(op->out, strip.row) + strip.col, op->out.row_stride);
 }
 
 VECTORISED void add_strip_as_integers(const Op *op, Tile strip, float step, int32_t *sums) {
@@ -139,10 +141,19 @@ void cpu_add_int8_tile(const Op *op, Tile tile) {
     float *scratch = (float *)op->scratch.data + omp_get_thread_num() * scratch_floats(op);
     bool directly = op->out.rows <= FEW_ROWS || (step && !library_is_exact());
     for (int64_t row = 0; directly && row < tile.rows; row += FEW_ROWS)
-        add_directly(op, (Tile){0, tile.row + row, tile.col, smaller(FEW_ROWS, tile.rows - row), tile.cols},
+        add_directly(op,
+                     (Tile){.batch = 0,
+                            .row = tile.row + row,
+                            .col = tile.col,
+                            .rows = smaller(FEW_ROWS, tile.rows - row),
+                            .cols = tile.cols},
                      step ? *step : 1, scratch);
     for (int64_t col = 0; !directly && col < tile.cols; col += STRIP) {
-        Tile strip = {0, tile.row, tile.col + col, tile.rows, smaller(STRIP, tile.cols - col)};
+        Tile strip = {.batch = 0,
+                      .row = tile.row,
+                      .col = tile.col + col,
+                      .rows = tile.rows,
+                      .cols = smaller(STRIP, tile.cols - col)};
         step ? add_strip_as_integers(op, strip, *step, (int32_t *)scratch) : add_strip_as_floats(op, strip, scratch);
     }
     for (int64_t row = tile.row; row_offsets && row < tile.row + tile.rows; row++)

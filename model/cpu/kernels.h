@@ -103,7 +103,10 @@ EVERYWHERE float dot(const float *a, const float *b, int64_t count) {
     float lanes[LANES] = {0}, others[LANES] = {0}, rest = 0; /* two chains of adds overlap */
     int64_t at = 0;
     for (; at + 2 * LANES <= count; at += 2 * LANES)
-        EACH_LANE (i, LANES) lanes[i] += a[at + i] * b[at + i], others[i] += a[at + LANES + i] * b[at + LANES + i];
+        EACH_LANE (i, LANES) {
+            lanes[i] += a[at + i] * b[at + i];
+            others[i] += a[at + LANES + i] * b[at + LANES + i];
+        }
     for (; at < count; at++) rest += a[at] * b[at];
     EACH_LANE (i, LANES) lanes[i] += others[i];
     return fold_sum(lanes) + rest;

@@ -67,7 +67,10 @@ VECTORISED int32_t choose(const Op *op, float *scores, float *spare, uint64_t st
     for (int id = 0; id < vocab; id++) {
         if (ordered_key(scores[id]) < least) continue;
         float score = scores[id] + (choice.temperature > 0 ? gumbel_noise(stream, position, id) : 0);
-        if (score > best_score) best = id, best_score = score;
+        if (score > best_score) {
+            best = id;
+            best_score = score;
+        }
     }
     return best;
 }

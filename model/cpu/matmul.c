@@ -32,7 +32,7 @@ EVERYWHERE void add_lines(int rows, int64_t n, Operand a, Operand b, const int64
 }
 
 static inline Operand rows_from(Operand a, int64_t row) {
-    return (Operand){a.values + row * a.leading, a.leading, false};
+    return (Operand){.values = a.values + row * a.leading, .leading = a.leading, .transposed = false};
 }
 
 /* sums (m, n) = a b. Memory is read fastest as a few long runs left to the hardware's prefetcher, which is all that one
@@ -116,8 +116,10 @@ static void compute_int8_tile(const Op *op, Tile tile) {
 static void compute_tile(const Op *op, Tile tile) {
     View a = op->matmul.a, b = op->matmul.b, addend = op->matmul.addend;
     View sums = sums_of(op);
-    Operand left = {corner(a, tile.batch, tile.row, 0), view_leading(a), view_is_transposed(a)};
-    Operand right = {corner(b, tile.batch, 0, tile.col), view_leading(b), view_is_transposed(b)};
+    Operand left = {
+        .values = corner(a, tile.batch, tile.row, 0), .leading = view_leading(a), .transposed = view_is_transposed(a)};
+    Operand right = {
+        .values = corner(b, tile.batch, 0, tile.col), .leading = view_leading(b), .transposed = view_is_transposed(b)};
     float *out = corner(sums, tile.batch, tile.row, tile.col);
 
     bool few = has_few_rows(op) && right.transposed,
@@ -147,15 +149,17 @@ VECTORISED void add_part(View sums, const float *part) {
 
 static void compute_by_depth(const Op *op, int64_t parts) {
     View a = op->matmul.a, b = op->matmul.b;
-    Tile whole = {0, 0, 0, op->out.rows, op->out.cols};
+    Tile whole = {.batch = 0, .row = 0, .col = 0, .rows = op->out.rows, .cols = op->out.cols};
     float *partials = op->scratch.data;
 #pragma omp parallel for
     for (int64_t part = 0; part < parts; part++) {
         int64_t first = a.cols / LINES * part / parts * LINES, end = a.cols / LINES * (part + 1) / parts * LINES;
-        multiply_few_rows(whole.rows, whole.cols, end - first,
-                          (Operand){(const float *)a.data + first, a.row_stride, false},
-                          (Operand){(const float *)b.data + first * b.row_stride, b.row_stride, false},
-                          partials + part * whole.rows * whole.cols);
+        multiply_few_rows(
+            whole.rows, whole.cols, end - first,
+            (Operand){.values = (const float *)a.data + first, .leading = a.row_stride, .transposed = false},
+            (Operand){
+                .values = (const float *)b.data + first * b.row_stride, .leading = b.row_stride, .transposed = false},
+            partials + part * whole.rows * whole.cols);
     }
     start_tile(op, whole, sums_of(op));
     for (int64_t part = 0; part < parts; part++) add_part(sums_of(op), partials + part * whole.rows * whole.cols);
@@ -175,8 +179,11 @@ static void compute_by_tiles(const Op *op, int pieces) {
     for (int64_t batch = 0; batch < op->matmul.batch; batch++)
         for (int64_t col = 0; col < n; col += cols)
             for (int64_t row = 0; row < m; row += rows)
-                (op->kind == OP_MATMUL ? compute_tile : compute_int8_tile)(
-                    op, (Tile){batch, row, col, smaller(rows, m - row), smaller(cols, n - col)});
+                (op->kind == OP_MATMUL ? compute_tile : compute_int8_tile)(op, (Tile){.batch = batch,
+                                                                                      .row = row,
+                                                                                      .col = col,
+                                                                                      .rows = smaller(rows, m - row),
+                                                                                      .cols = smaller(cols, n - col)});
 }
 
 void cpu_matmul(const Op *op, int pieces) {

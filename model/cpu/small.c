@@ -27,7 +27,8 @@ EVERYWHERE void multiply_corner(int rows, int vectors, int64_t n, int64_t k, Str
 EVERYWHERE void multiply(int64_t m, int64_t n, int64_t k, Strided a, const float *b, bool add, float *out) {
     bool roomy = __builtin_cpu_supports("avx512f"); /* AVX2's registers hold a quarter as much; the sums are alike */
     for (int64_t row = 0; row < m; row += roomy ? CORNER_ROWS : CORNER_ROWS / 2) {
-        Strided rows = {a.values + row * a.row_stride, a.row_stride, a.col_stride};
+        Strided rows = {
+            .values = a.values + row * a.row_stride, .row_stride = a.row_stride, .col_stride = a.col_stride};
         int64_t col = 0;
         for (; roomy && col + 2 * LANES <= n; col += 2 * LANES)
             multiply_corner(CORNER_ROWS, 2, n, k, rows, b + col, add, out + row * n + col);

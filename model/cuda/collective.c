@@ -89,14 +89,16 @@ Status collective_run(Collective *collective, const Op *ops, int count, cudaStre
 #else
 
 Status collective_open(Collective **collective, cudaStream_t stream) {
-    (void)collective, (void)stream;
+    (void)collective;
+    (void)stream;
     return fail("several GPUs need NCCL, and ingot was built without nccl.h");
 }
 
 void collective_close(Collective **collective) { (void)collective; }
 
 Status collective_run(Collective *collective, const Op *ops, int count, cudaStream_t stream) {
-    (void)ops, (void)count;
+    (void)ops;
+    (void)count;
     return collective_open(&collective, stream);
 }
 

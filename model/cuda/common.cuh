@@ -108,13 +108,13 @@ DEVICE void store(const View &view, int64_t row, int64_t col, const Pack &pack) 
 enum Reduction { SUM, MAXIMUM };
 
 template <Reduction how>
-DEVICE float combine(float a, float b) {
+DEVICE float reduce_pair(float a, float b) {
     return how == SUM ? a + b : fmaxf(a, b);
 }
 
 template <Reduction how>
 DEVICE float warp_reduce(float value) {
-    UNROLLED (step, 5) value = combine<how>(value, __shfl_xor_sync(0xFFFFFFFFU, value, 1 << step));
+    UNROLLED (step, 5) value = reduce_pair<how>(value, __shfl_xor_sync(0xFFFFFFFFU, value, 1 << step));
     return value;
 }
 
@@ -129,7 +129,7 @@ DEVICE void block_reduce_each(float (&values)[count]) {
     __syncthreads();
     UNROLLED (i, count) values[i] = of_warp[0][i];
     for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
-        UNROLLED (i, count) values[i] = combine<how>(values[i], of_warp[warp][i]);
+        UNROLLED (i, count) values[i] = reduce_pair<how>(values[i], of_warp[warp][i]);
     __syncthreads();
 }
 

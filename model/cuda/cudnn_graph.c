@@ -52,7 +52,7 @@ static Tensor tensor(Graph *graph, int64_t id, cudnnDataType_t type, Four sizes,
     SET(graph, descriptor, TENSOR_IS_VIRTUAL, BOOLEAN, 1, &is_virtual);
     SET(graph, descriptor, TENSOR_IS_BY_VALUE, BOOLEAN, 1, &by_value);
     if (!is_virtual) arrput(graph->bound_ids, id);
-    return (Tensor){finish(graph, descriptor), sizes, strides};
+    return (Tensor){.descriptor = finish(graph, descriptor), .sizes = sizes, .strides = strides};
 }
 
 Tensor graph_tensor(Graph *graph, int slot, cudnnDataType_t type, Four sizes, Four strides) {

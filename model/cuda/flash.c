@@ -11,8 +11,11 @@ typedef struct {
 
 FlashShape flash_shape(const Op *op) {
     View qkv = op->attention.qkv;
-    return (FlashShape){qkv.rows / op->attention.seq, op->attention.seq, op->attention.heads,
-                        qkv.cols / 3 / op->attention.heads, op->kind != OP_ATTENTION};
+    return (FlashShape){.rows = qkv.rows / op->attention.seq,
+                        .seq = op->attention.seq,
+                        .heads = op->attention.heads,
+                        .size = qkv.cols / 3 / op->attention.heads,
+                        .backward = op->kind != OP_ATTENTION};
 }
 
 /* (B, H, T, D), or (B, H, D, T) if flipped, lying in (B, T, 3, H, D) or for the mixed values in (B, T, H, D). */

@@ -52,7 +52,7 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op) {
     int64_t first = (int64_t)blockIdx.x * tile_rows, col = threadIdx.x * PACK;
     Pack gain = load<Format>(op.norm.gain, 0, col), bias = load<Format>(op.norm.bias, 0, col);
     Fp8Caster caster = caster_open(op.norm.fp8);
-    float share = 1 / (float)in.cols;
+    float inverse_width = 1 / (float)in.cols;
     for (int64_t row = first; row < first + tile_rows; row += TOGETHER) {
         typename Format::Raw raw[TOGETHER];
         float sums[TOGETHER] = {}, squares[TOGETHER] = {};
@@ -62,12 +62,13 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm(const Op op) {
         block_reduce_each<SUM>(sums);
         UNROLLED (r, TOGETHER)
             UNROLLED (i, PACK) {
-                float centred = Format::inside(col, i, in.cols) ? Format::widen(raw[r]).at[i] - sums[r] * share : 0;
+                float centred =
+                    Format::inside(col, i, in.cols) ? Format::widen(raw[r]).at[i] - sums[r] * inverse_width : 0;
                 squares[r] += centred * centred;
             }
         block_reduce_each<SUM>(squares);
         UNROLLED (r, TOGETHER) {
-            float mean = sums[r] * share, inverse = rsqrtf(squares[r] * share + op.norm.epsilon);
+            float mean = sums[r] * inverse_width, inverse = rsqrtf(squares[r] * inverse_width + op.norm.epsilon);
             Pack out = Format::widen(raw[r]);
             UNROLLED (i, PACK) out.at[i] = (out.at[i] - mean) * inverse * gain.at[i] + bias.at[i];
             emit<Format>(op.out, op.norm.fp8, caster, row + r, col, out);
@@ -93,7 +94,7 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm_backward(const Op op
     int64_t first = (int64_t)blockIdx.x * TILE_ROWS, col = threadIdx.x * PACK;
     Pack gain = load<Format>(op.norm_backward.gain, 0, col), d_gain = {}, d_bias = {}, column_sums = {};
     Fp8Caster caster = caster_open(op.norm_backward.fp8);
-    float share = 1 / (float)in.cols;
+    float inverse_width = 1 / (float)in.cols;
     for (int64_t row = first; row < smaller(first + TILE_ROWS, in.rows); row += ROWS) {
         typename Format::Raw x[ROWS], d_out[ROWS], d_residual[ROWS];
         float2 stats[ROWS];         /* mean, 1 / deviation */
@@ -119,7 +120,7 @@ __global__ static void __launch_bounds__(NORM_THREADS) norm_backward(const Op op
             UNROLLED (i, PACK) {
                 float normed = (Format::widen(x[r]).at[i] - stats[r].x) * stats[r].y;
                 d_in.at[i] += stats[r].y * (Format::widen(d_out[r]).at[i] * gain.at[i] -
-                                            share * (along[2 * r] + normed * along[2 * r + 1]));
+                                            inverse_width * (along[2 * r] + normed * along[2 * r + 1]));
                 column_sums.at[i] += d_in.at[i];
             }
             emit<Format>(op.out, op.norm_backward.fp8, caster, row + r, col, d_in);

@@ -19,7 +19,7 @@ DEVICE Pack live_logits(const typename Format::Raw &raw, int col, int vocab) {
     return logits;
 }
 
-/* Reads the row once, with a running softmax. If `stashes`, it waits in shared memory for the gradient's pass. */
+/* Reads the row once, with a running softmax. With `stashes`, the row is kept in shared memory for the gradient. */
 template <class Format>
 __global__ static void __launch_bounds__(LOSS_THREADS, 2) cross_entropy(const Op op, bool stashes) {
     typedef typename Format::Raw Raw;
@@ -122,7 +122,10 @@ DEVICE int32_t choose(const Op &op, float *scores, uint64_t stream, int position
     OWN_IDS (id, vocab) {
         if (ordered_key(scores[id]) < least) continue;
         float score = scores[id] + (choice.temperature > 0 ? gumbel_noise(stream, position, id) : 0);
-        if (score > best_score) best = id, best_score = score;
+        if (score > best_score) {
+            best = id;
+            best_score = score;
+        }
     }
     bool wins = best_score == block_reduce<MAXIMUM>(best_score);
     return (int32_t)-block_reduce<MAXIMUM>((float)-(wins ? best : vocab)); /* the lowest id of a tie */

@@ -66,7 +66,8 @@ __global__ static void __launch_bounds__(THREADS) move_momentum(const Op op, int
         for (int64_t col = threadIdx.x; col < op.out.cols; col += THREADS) {
             float clipped = gradient[col] * scale, moved = momentum_blend(clipped, mean[col], momentum),
                   ahead = momentum_blend(clipped, moved, momentum);
-            mean[col] = moved, out[col] = (T)ahead;
+            mean[col] = moved;
+            out[col] = (T)ahead;
             sum += ahead * ahead;
         }
     }
@@ -115,7 +116,8 @@ __global__ static void __launch_bounds__(THREADS) update(const Op op) {
         Quad *means = (Quad *)op.update.mean.data + at, *squares = (Quad *)op.update.square.data + at, mean = *means,
              square = *squares;
         UNROLLED (i, QUAD) direction.at[i] = adam_direction(gradient.at[i], &mean.at[i], &square.at[i], &state);
-        *means = mean, *squares = square;
+        *means = mean;
+        *squares = square;
     }
     UNROLLED (i, QUAD)
         weight.at[i] = weight_after_step(weight.at[i], direction.at[i], settings->rates[role], settings->decays[role]);

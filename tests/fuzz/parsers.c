@@ -182,7 +182,8 @@ static void write_data(void) {
 }
 
 int LLVMFuzzerInitialize(const int *count, char ***words) {
-    (void)count, (void)words;
+    (void)count;
+    (void)words;
     const char *name = getenv("FUZZ_TARGET");
     for (int i = 0; i < COUNT_OF(TARGETS); i++)
         if (!name || !strcmp(name, TARGETS[i].name)) target = &TARGETS[i], puts(target->name);

@@ -46,8 +46,10 @@ static void run_and_compare(Op *op, CpuKernel *kernel, const double *exact) {
     kernel(op, 4);
     free(scratch.data);
     double error = 0, norm = 1;
-    for (int64_t i = 0; i < op->out.rows * op->out.cols; i++)
-        error = hypot(error, floats(op->out, 0)[i] - exact[i]), norm = hypot(norm, exact[i]);
+    for (int64_t i = 0; i < op->out.rows * op->out.cols; i++) {
+        error = hypot(error, floats(op->out, 0)[i] - exact[i]);
+        norm = hypot(norm, exact[i]);
+    }
     assert_below(error / norm, 2e-5, op->kind == OP_ATTENTION ? "attention" : "its gradient");
 }
 

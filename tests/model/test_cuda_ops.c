@@ -180,7 +180,8 @@ static void check_training(Config config, int rows, Precision precision, Optimiz
     AUTO_FREE int32_t *inputs = random_tokens(count, config.vocab, 1);
     AUTO_FREE int32_t *targets = random_tokens(count, config.vocab, 2);
     for (int i = 0; i < count; i += 3) inputs[i] = config.vocab - 1; /* a common token */
-    targets[0] = config.vocab - 1, targets[1] = -1;
+    targets[0] = config.vocab - 1;
+    targets[1] = -1;
 
     /* A step and half of the next come first, so that there are moments, scales and gradients to add to. */
     assert_ok(model_learn(&compiled.model, &compiled.plan, inputs, targets));

@@ -59,7 +59,10 @@ static void initial_weights_are_gpt2s(void **state) {
         AUTO_FREE float *values = memory_zeroed(count, sizeof *values);
         param_initialise(param, &GPT2, 1, values);
         double sum = 0, squares = 0, mean = param->role == ROLE_GAIN;
-        for (int64_t i = 0; i < count; i++) sum += values[i] - mean, squares += (values[i] - mean) * (values[i] - mean);
+        for (int64_t i = 0; i < count; i++) {
+            sum += values[i] - mean;
+            squares += (values[i] - mean) * (values[i] - mean);
+        }
         double deviation = param_is_vector(param) ? 0 : strstr(param->name, "c_proj") ? 0.02 / sqrt(24) : 0.02;
         assert_below(fabs(sum) / (double)count, deviation / 100, param->name);
         assert_below(fabs(sqrt(squares / (double)count) - deviation), deviation / 100, param->name);

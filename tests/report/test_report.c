@@ -26,7 +26,8 @@ static Ink find_ink(const char *path, uint32_t color) {
     for (int y = 0; y < ink.height; y++)
         for (int x = 0; x < ink.width; x++, pixel += 3)
             if ((uint32_t)(pixel[0] << 16 | pixel[1] << 8 | pixel[2]) == color) ink.count++, ink.x += x, ink.y += y;
-    ink.x /= ink.count, ink.y /= ink.count;
+    ink.x /= ink.count;
+    ink.y /= ink.count;
     return ink;
 }
 
@@ -74,7 +75,8 @@ static void a_million_points_keep_their_mean_and_their_spike(void **state) {
     assert_in_range(arrlen(panel.series[0].points), CHART_MAX_POINTS / 2, CHART_MAX_POINTS);
     double count = 0, sum = 0;
     EACH (point, panel.series[0].points) {
-        count += point->count, sum += point->y * point->count;
+        count += point->count;
+        sum += point->y * point->count;
         assert_true(point->low == 3 && point->high == (fabs(point->x - 777777) < 512 ? 1000003 : 3));
     }
     assert_true(count == 1e6 && fabs(sum - 4e6) < 1e-3);

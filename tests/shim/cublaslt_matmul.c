@@ -225,8 +225,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     Matmul matmul = {.data = {(void *)a, (void *)b, (void *)c, d}, .workspace = workspace};
     PASS(describe(&matmul, handle, operation, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout}));
     VALID(alpha && beta && !shim_on_device(alpha, 1) && !shim_on_device(beta, 1), "alpha and beta belong on the host");
-    matmul.alpha = *(const float *)alpha, matmul.beta = *(const float *)beta;
-    if (matmul.operation.whole) matmul.alpha = *(const int32_t *)alpha, matmul.beta = *(const int32_t *)beta;
+    matmul.alpha = *(const float *)alpha;
+    matmul.beta = *(const float *)beta;
+    if (matmul.operation.whole) {
+        matmul.alpha = *(const int32_t *)alpha;
+        matmul.beta = *(const int32_t *)beta;
+    }
     SUPPORTED(algorithm, "a matmul with no algorithm is not modelled");
     memcpy(&matmul.algorithm, algorithm, sizeof matmul.algorithm);
     VALID(matmul.algorithm.kind >= PLAIN && matmul.algorithm.kind <= SPLIT_K, "the heuristics gave no such algorithm");

@@ -121,7 +121,8 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t kind, cu
     for (int rule = 0; rule < COUNT_OF(rules); rule++) known |= rules[rule].owner == kind;
     SUPPORTED(known, "descriptors of kind %d are not modelled", kind);
     Descriptor *descriptor = *out = shim_zeroed(sizeof *descriptor);
-    descriptor->kind = kind, descriptor->next = descriptors;
+    descriptor->kind = kind;
+    descriptor->next = descriptors;
     descriptors = descriptor;
     return CUDNN_STATUS_SUCCESS;
 }

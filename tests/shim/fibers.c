@@ -95,14 +95,16 @@ static int following(int thread) {
 
 static void resume(Fiber *from, int thread) {
     Fiber *to = thread < 0 ? &host : &fibers[thread];
-    block.current = thread, threadIdx = to->index;
+    block.current = thread;
+    threadIdx = to->index;
     if (to != from) shim_switch(&from->stack, to->stack);
 }
 
 static void suspend(State state, int line) {
     int thread = block.current;
     Fiber *self = &fibers[thread];
-    self->state = state, self->line = line;
+    self->state = state;
+    self->line = line;
     do thread = block.error ? -1 : following(thread);
     while (thread >= 0 && fibers[thread].state != READY);
     resume(self, thread);
@@ -134,10 +136,13 @@ static uint3 coordinates(uint64_t index, dim3 size) {
 static cudaError_t run_block(bool backwards) {
     for (int thread = 0; thread < block.threads; thread++) {
         void **top = (void **)(stacks[thread] + STACK_BYTES) - 2; /* aligned as if fiber_main had been called */
-        top[0] = (void *)fiber_main, top[1] = NULL;
-        fibers[thread].stack = top - SAVED_REGISTERS, fibers[thread].state = READY;
+        top[0] = (void *)fiber_main;
+        top[1] = NULL;
+        fibers[thread].stack = top - SAVED_REGISTERS;
+        fibers[thread].state = READY;
     }
-    block.step = backwards ? -1 : 1, block.error = cudaSuccess;
+    block.step = backwards ? -1 : 1;
+    block.error = cudaSuccess;
     resume(&host, start_of(0, block.threads));
     if (block.error) ASAN_UNPOISON_MEMORY_REGION(stacks, sizeof stacks); /* the abandoned frames never return */
     return block.error;
@@ -178,7 +183,8 @@ static cudaError_t run_blocks(const Launch *launch, Span fixed, char *dynamic) {
 
 static cudaError_t run_grid(const void *data) {
     const Launch *launch = block.launch = data;
-    gridDim = launch->grid, blockDim = launch->block;
+    gridDim = launch->grid;
+    blockDim = launch->block;
     block.threads = (int)(blockDim.x * blockDim.y * blockDim.z);
     for (int thread = 0; thread < block.threads; thread++) fibers[thread].index = coordinates(thread, blockDim);
     Span fixed = {0};

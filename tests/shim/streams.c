@@ -41,7 +41,8 @@ static cudaError_t fault;
 
 static void push(Queue *queue, cudaError_t (*run)(const void *), const void *data, size_t size) {
     Task *task = shim_zeroed(sizeof *task + size);
-    task->run = run, task->size = size;
+    task->run = run;
+    task->size = size;
     memcpy(task->data, data, size);
     *(queue->first ? &queue->last->next : &queue->first) = task;
     queue->last = task;
@@ -239,7 +240,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
         CUDA_REQUIRE(other->origin != stream, cudaErrorStreamCaptureUnjoined, "a branch was not joined");
     if (stream->spoiled) cudaGraphDestroy(stream->capture);
     *graph = stream->spoiled ? NULL : stream->capture;
-    stream->capture = NULL, stream->spoiled = false;
+    stream->capture = NULL;
+    stream->spoiled = false;
     CUDA_REQUIRE(*graph, cudaErrorStreamCaptureInvalidated, "an earlier error spoiled the capture");
     return cudaSuccess;
 }

@@ -21,7 +21,8 @@ static int32_t *draw(Device *device, const float *logits, int vocab, int cols, i
     int32_t *picked = memory_zeroed(rows, sizeof *picked);
     for (int row = 0; row < rows; row++) {
         memcpy(copies + (size_t)row * cols, logits, cols * sizeof *logits);
-        places[row] = 2 * row, streams[row] = random_bits(7, row);
+        places[row] = 2 * row;
+        streams[row] = random_bits(7, row);
     }
     run_op(device, (Op){OP_PICK, .out = host_view(picked, I32, rows, 1),
                         .pick = {host_view(copies, F32, rows, cols), host_view(tokens, I32, 2 * rows, 1),
@@ -167,7 +168,10 @@ static float *losses_with_room_for(const Subject *subject, int on_device, int in
     assert_ok(model_open(&model, &config, &subject->machine));
     assert_ok(plan_cache_reserve(&plans, &request));
     size_t least = offload_least_bytes(&model), block = (model_bytes(&model) - least) / 5;
-    if (on_device < 5) model.budget = least + on_device * block, model.host_budget = in_host * block;
+    if (on_device < 5) {
+        model.budget = least + on_device * block;
+        model.host_budget = in_host * block;
+    }
     assert_ok(offload_place(&model));
     assert_int_equal(model.offload != NULL, on_device < 5);
     assert_ok(model_allocate(&model));
