@@ -200,12 +200,12 @@ void offloading_changes_no_bit(void **state) {
     }
 }
 
-/* On a GPU the logits number more than 2^31, and rows 41 and 42 lie on either side of that. */
+/* The head works through these tokens in many chunks. */
 void identical_rows_agree_at_64_by_1024(void **state) {
     enum { ROWS = 64, SEQ = 1024 };
     const Subject *subject = subject_of(state);
     bool on_gpu = subject->machine.device == DEVICE_CUDA;
-    if (on_gpu && require_gpu()) skip(); /* the shim would take hours */
+    if (on_gpu && require_gpu()) skip_without("a real GPU"); /* the shim would take hours */
     AUTO(compiled_close) Compiled compiled;
     Config config = on_gpu ? (Config){GPT2_VOCAB, SEQ, 2, 12, 768, 3072, .norm_epsilon = 1e-5F}
                            : (Config){257, SEQ, 1, 1, 16, 64, .norm_epsilon = 1e-5F};
