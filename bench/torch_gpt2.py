@@ -179,7 +179,7 @@ def learn(options: argparse.Namespace) -> Result:
     train, val = read_rows(options, "train"), read_rows(options, "val")[: 16 * options.batch]
     order = torch.randperm(len(train), device=options.device).split(options.batch)
     if options.steps >= len(order):
-        raise SystemExit("more steps than one pass over the data")
+        raise SystemExit("more steps than one epoch")
     warmup, start = options.steps // 10, 0.0
     for number in range(1, options.steps + 1):
         cosine = 0.1 + 0.45 * (1 + math.cos(math.pi * (number - warmup) / (options.steps - warmup)))

@@ -24,6 +24,15 @@ static void a_format_1_run_keeps_its_rows_its_hold_out_and_its_spike_bar(void **
     assert_string_equal(shell_output(), "step-00000030\n");
 }
 
+/* Four files each give their share of the hold-out. One has a separator, and one is a CSV. */
+static void a_format_2_checkpoint_resumes_to_the_losses_that_it_reached_then(void **state) {
+    (void)state;
+    assert_shell(0, "cp -r \"$REPO\"/tests/fixtures/format-2/* . && " RESUME "run --data texts");
+    assert_string_equal(shell_errors(), "");
+    assert_near(runs_number(runs_records("run", "train"), 19, "loss"), 3.59711409, 1e-4);
+    assert_near(runs_number(runs_records("run", "val"), 4, "loss"), 3.48611789, 1e-4);
+}
+
 static void a_format_1_quantized_model_has_its_loss_on_format_1_shards(void **state) {
     (void)state;
     assert_shell(0, FORMAT_1 EVAL "--from int8 --data shards --json");
@@ -35,6 +44,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         runs_test(a_format_1_checkpoint_resumes_to_the_loss_that_it_reached_then),
         runs_test(a_format_1_run_keeps_its_rows_its_hold_out_and_its_spike_bar),
+        runs_test(a_format_2_checkpoint_resumes_to_the_losses_that_it_reached_then),
         runs_test(a_format_1_quantized_model_has_its_loss_on_format_1_shards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
