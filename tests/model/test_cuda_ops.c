@@ -124,8 +124,9 @@ static void compare(const Op *actual, const Op *expected) {
             assert_int_equal(memcmp(values, op_operand(expected, i)->data, count * dtype_bytes(view->dtype)), 0);
         if (view->buffer == SPACE_UPDATE) compare_states(values, op_operand(expected, i)->data);
     }
-    if (!copies_of(actual).scale.data) return;
-    float largest = 0, seen = float_from_bits(((Fp8Scale *)copies_of(actual).scale.data)->seen);
+    const Fp8Scale *scale = copies_of(actual).scale.data;
+    if (!scale) return;
+    float largest = 0, seen = float_from_bits(scale->seen);
     for (int64_t i = 0; i < expected->out.rows * expected->out.cols; i++)
         largest = fmaxf(largest, fabsf(((float *)expected->out.data)[i]));
     assert_below(relative_error(&seen, &largest, 1), 1e-4, "the largest magnitude");
