@@ -80,7 +80,7 @@ static void four_ranks_share_out_the_rows_of_unequal_shards(void **state) {
     for (int i = 0; i < COUNT_OF(sizes); i++) runs_write_shard(path_format("%d.bin", i).text, 1000 * i, sizes[i]);
 #define BY_ROWS TRAIN_ON("'*.bin'") QUIET "--seq 32 --batch 1 --lr 0 "
     assert_shell(0, BY_ROWS "--out one --steps 20 && " RANKS(4) BY_ROWS "--out four --steps 5");
-    assert_shell(0, "grep '369 tokens (45 fill no row).* 2.00 passes' four/train.log");
+    assert_shell(0, "grep '369 tokens (45 fill no row).* 2.00 epochs' four/train.log");
     const json_t *rows = runs_records("one", "train"), *steps = runs_records("four", "train");
     for (int step = 0; step < 5; step++) {
         double sum = 0;
