@@ -176,9 +176,3 @@ Status source_open_tokenizer_for(const char *name, const Source *model, Tokenize
     const Source *owner = model && model->folder.text[0] ? model : source;
     return tokenizer_open_for_model(source->folder.text, owner->folder.text, tokenizer);
 }
-
-static Status read_weight(void *source, const Param *param, float *values) {
-    return source_read(source, param, values);
-}
-
-Status load_weights(Model *model, Source *source) { return model_fill(model, SPACE_WEIGHTS, read_weight, source); }

@@ -1,7 +1,7 @@
 /* Opens what a MODEL argument names: a run folder, a checkpoint, a Hugging Face folder, llm.c's .bin or a hub id. */
 #pragma once
 #include "checkpoints/formats/generation.h"
-#include "model/model.h"
+#include "model/params.h"
 
 typedef struct Source Source;
 
@@ -25,8 +25,6 @@ Status source_check_fits_gpt2_tokenizer(const Source *source);
 /* Reads one parameter as rows x cols finite floats, or as its int8 record, and keeps none of the file resident.
  * Thread-safe. */
 Status source_read(const Source *source, const Param *param, float *values);
-/* Fills an allocated model's weights. With blocks on disk, the source must outlive the model. */
-Status load_weights(Model *model, Source *source);
 
 /* Opens what --tokenizer names: bytes, gpt2, a folder (a run's too) or a hub id. */
 Status source_open_tokenizer(const char *name, Tokenizer **tokenizer);

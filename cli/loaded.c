@@ -1,5 +1,6 @@
 #include "cli/loaded.h"
 
+#include "checkpoints/load.h"
 #include "train/fit.h"
 
 Status loaded_open(Loaded *loaded, Options *options) {

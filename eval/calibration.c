@@ -3,6 +3,7 @@
 #include "base/host_memory.h"
 #include "base/memory.h"
 #include "base/progress.h"
+#include "checkpoints/load.h"
 #include "eval/loss.h"
 #include "model/plan_cache.h"
 #include "model/quantizer.h"

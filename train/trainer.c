@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "checkpoints/load.h"
 #include "train/fit.h"
 #include "train/pretrained.h"
 

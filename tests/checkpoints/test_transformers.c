@@ -1,4 +1,5 @@
 /* Against transformers itself. The published models are used only if the Hugging Face cache has them. */
+#include "checkpoints/load.h"
 #include "tests/support/devices.h"
 #include "tests/support/runs.h"
 #include "train/pretrained.h"

@@ -1,3 +1,4 @@
+#include "checkpoints/load.h"
 #include "eval/loss.h"
 #include "sample/sampler.h"
 #include "tests/support/conformance.h"
