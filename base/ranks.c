@@ -1,12 +1,12 @@
 #include "base/ranks.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/task.h"
 
 static Ranks own = {.count = 1, .local_count = 1};
 static const MpiLibrary *mpi;
@@ -43,13 +43,10 @@ Status ranks_join(int timeout_seconds) {
                     dlerror());
     met_at = clock_seconds();
     timeout = timeout_seconds;
-    pthread_t watchdog;
-    errno = pthread_create(&watchdog, NULL, watch_for_silence, NULL);
-    if (errno) {
+    if (task_detach(watch_for_silence) != OK) {
         mpi = NULL;
-        return fail_errno("cannot start a thread");
+        return FAILED;
     }
-    pthread_detach(watchdog);
     own = mpi->start();
     if (own.count == launched) return OK;
     return fail("the launcher started %ld ranks, but MPI sees %d; under Slurm, try srun --mpi=pmix", launched,

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/ranks.h"
+#include "base/task.h"
 
 static sigset_t watched;
 static atomic_int noted;
@@ -39,11 +40,7 @@ Status stop_watch_signals(void) {
     if (hangup.sa_handler != SIG_IGN) sigaddset(&watched, SIGHUP); /* under nohup it stays ignored */
     pthread_sigmask(SIG_BLOCK, &watched, NULL);
     signal(SIGPIPE, SIG_IGN);
-    pthread_t thread;
-    errno = pthread_create(&thread, NULL, wait_for_signals, NULL);
-    if (errno) return fail_errno("cannot start a thread");
-    pthread_detach(thread);
-    return OK;
+    return task_detach(wait_for_signals);
 }
 
 void stop_defer_signals(void) { deferring = true; }

@@ -28,3 +28,11 @@ Status task_finish(Task *task) {
     free(task->message);
     return task->status;
 }
+
+Status task_detach(void *(*work)(void *unused)) {
+    pthread_t thread;
+    errno = pthread_create(&thread, NULL, work, NULL);
+    if (errno) return fail_errno("cannot start a thread");
+    pthread_detach(thread);
+    return OK;
+}

@@ -21,3 +21,6 @@ Status task_start(Task *task, Status (*work)(void *context), void *context);
 static inline bool task_is_done(Task *task) { return task->work && task->done; }
 /* Waits for the work, if there is any, and takes over its status and message. */
 Status task_finish(Task *task);
+
+/* Runs work(NULL) on a thread that nobody collects, such as one that lasts as long as the process. */
+Status task_detach(void *(*work)(void *unused));

@@ -105,9 +105,9 @@ static char *bytes_from_json(const json_t *object) {
 /* Makes the path absolute, since a resume may start in another folder. Its last component is not resolved: it may be a
  * glob, a link whose target changes, as RUN/latest does, or a link that gives a cached file its extension. */
 static json_t *path_to_json(const char *text) {
-    Path parent = path_format("%s", text), last = parent, folder;
+    Path last = path_format("%s", text), folder;
     const char *name = basename(last.text);
-    if (!realpath(dirname(parent.text), folder.text)) {
+    if (!realpath(path_parent(text).text, folder.text)) {
         name = text;
         if (text[0] == '/' || !realpath(".", folder.text)) return bytes_to_json(text);
     }

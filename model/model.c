@@ -9,13 +9,13 @@
 #include "model/passes/passes.h"
 
 Status model_open(Model *model, const Config *config, const Machine *machine) {
-    *model = (Model){.config = *config, .precision = machine->precision};
+    *model = (Model){.config = *config};
     TRY(config_check(config));
     model->params = params_open(config);
     TRY(device_open(machine->device, &model->device));
 
     Device *device = model->device;
-    if (!model->precision) model->precision = device->kind == DEVICE_CPU ? PRECISION_FP32 : PRECISION_BF16;
+    model->precision = model_precision(machine->precision, device->kind);
     if (device->kind == DEVICE_CPU && model->precision != PRECISION_FP32)
         return fail("the CPU computes in fp32; --precision bf16 and fp8 need a GPU");
     if (model->precision == PRECISION_FP8 && !device->has_fp8)

@@ -27,6 +27,12 @@ typedef struct {
     int32_t *sorted; /* room to sort a batch's tokens */
 } Model;
 
+/* Returns the precision that was asked for, or else the usual one on that kind of device. */
+static inline Precision model_precision(Precision asked, DeviceKind device) {
+    if (asked) return asked;
+    return device == DEVICE_CUDA ? PRECISION_BF16 : PRECISION_FP32;
+}
+
 Status model_open(Model *model, const Config *config, const Machine *machine);
 void model_close(Model *model);
 static inline DType model_compute_type(const Model *model) { return precision_compute_type(model->precision); }

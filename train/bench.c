@@ -34,8 +34,7 @@ Status bench_build_plan(const Settings *given, int vocab, Plan *plan) {
     Settings settings = *given;
     Config config;
     TRY(settle(&settings, vocab, &config));
-    Precision precision = settings.machine.precision;
-    if (!precision) precision = settings.machine.device == DEVICE_CUDA ? PRECISION_BF16 : PRECISION_FP32;
+    Precision precision = model_precision(settings.machine.precision, settings.machine.device);
     Request request = {.rows = settings.batch ? settings.batch : DEFAULT_BATCH,
                        .seq = settings.seq,
                        .tokens_per_step = settings.tokens_per_step,

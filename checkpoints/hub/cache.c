@@ -1,6 +1,5 @@
 #include "checkpoints/hub/cache.h"
 
-#include <libgen.h>
 #include <openssl/evp.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -88,7 +87,7 @@ bool hub_cache_has(const HubCache *cache, const char *file) {
     return cache->commit[0] && path_exists(path_join(hub_cache_snapshot(cache).text, file).text);
 }
 
-static Status create_parent(Path path) { return folder_create(dirname(path.text)); }
+static Status create_parent(Path path) { return folder_create(path_parent(path.text).text); }
 
 /* Waits for a lock that huggingface_hub takes too. Closing the file frees it. */
 static Status lock(const HubCache *cache, const char *name, FILE **file) {
